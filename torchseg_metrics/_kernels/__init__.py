@@ -1,0 +1,43 @@
+"""The few primitives that touch every pixel.
+
+``plain`` defines each one in torch, with its contract. ``cpu`` (numba) and ``cuda`` (Triton) hold tuned
+functions of the same name in a module of the same name.
+
+Label maps are contiguous, and (N, H, W) or (N, D, H, W). With ``classes`` given they hold the codes of
+``encode_labels``: a class, ``classes`` for "no class", or ``classes + 1`` for void in both maps.
+"""
+
+from torchseg_metrics._kernels.dispatch import backend
+from torchseg_metrics._kernels.plain.blocks import block_sums
+from torchseg_metrics._kernels.plain.counts import class_counts, joint_counts
+from torchseg_metrics._kernels.plain.distances import edge_matches, nearest_distances
+from torchseg_metrics._kernels.plain.edges import band_labels, edge_flags
+from torchseg_metrics._kernels.plain.hog import gradient_counts
+from torchseg_metrics._kernels.plain.labels import (
+    argmax_labels,
+    encode_labels,
+    image_extents,
+    threshold_labels,
+)
+from torchseg_metrics._kernels.plain.segments import order_statistics, segment_totals
+from torchseg_metrics._kernels.plain.surf import boundary_haar_sums, boundary_keypoints
+
+__all__ = [
+    "argmax_labels",
+    "backend",
+    "band_labels",
+    "block_sums",
+    "boundary_haar_sums",
+    "boundary_keypoints",
+    "class_counts",
+    "edge_flags",
+    "edge_matches",
+    "encode_labels",
+    "gradient_counts",
+    "image_extents",
+    "joint_counts",
+    "nearest_distances",
+    "order_statistics",
+    "segment_totals",
+    "threshold_labels",
+]

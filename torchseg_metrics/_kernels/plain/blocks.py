@@ -1,0 +1,99 @@
+"""The block error of every block: partition, enhancement (eqs. 13-14) and correlation (eqs. 15-16)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchseg_metrics._kernels.block_rule import ERROR_UNIT, BlockRule, block_rule, severity
+from torchseg_metrics._kernels.dispatch import primitive
+from torchseg_metrics._kernels.numbers import widen
+
+
+class Blocks(NamedTuple):
+    """One part of the error, on its (N, rows, columns) grid of blocks."""
+
+    error: Tensor
+    exists: Tensor
+    wrong_pixels: Tensor
+
+
+def block_totals(values: Tensor, block: Sequence[int]) -> Tensor:
+    """Sum the last two axes over blocks; those at the right and bottom edges may be cut short."""
+    height, width = block
+    padded = pad(values, (0, -values.shape[-1] % width, 0, -values.shape[-2] % height))
+    return padded.unfold(-2, height, height).unfold(-2, width, width).sum(dim=(-2, -1))
+
+
+def spread(blocks: Tensor, block: Sequence[int], size: Sequence[int]) -> Tensor:
+    """Give each element of an (N, *size) grid the value of the block that it lies in."""
+    return blocks.repeat_interleave(block[0], 1).repeat_interleave(block[1], 2)[:, : size[0], : size[1]]
+
+
+def _neighbourhoods(blocks: Tensor) -> Tensor:
+    return pad(blocks, (1, 1, 1, 1)).unfold(1, 3, 1).unfold(2, 3, 1)
+
+
+def _part(wrong: Tensor, total: Tensor, size: Tensor, exists: Tensor, rule: BlockRule) -> Blocks:
+    wrong, size = wrong * exists, widen(size * exists)
+    grade = severity(widen(wrong), widen(total), size, rule.area, rule.top, rule.bottom)
+    grade = grade.nan_to_num(0.0).clamp(min=0)
+    enhanced = (grade * rule.scale) ** rule.exponent
+    around, sizes = _neighbourhoods(grade), _neighbourhoods(size)
+    joins = (around > rule.cutoff) & (around <= grade[..., None, None])
+    correlated = (_neighbourhoods(enhanced) * sizes * joins).sum(dim=(-2, -1)) / sizes.sum(dim=(-2, -1))
+    return Blocks(correlated.where(grade > rule.cutoff, enhanced), exists, wrong)
+
+
+def block_errors(
+    preds: Tensor,
+    target: Tensor,
+    valid: Tensor,
+    foreground_block: Sequence[int],
+    background_block: Sequence[int],
+    noise_ratio: float,
+    exponent: float,
+) -> tuple[Blocks, Blocks, Blocks]:
+    """The three parts for one class, from its bool (N, H, W) masks."""
+    split = [big // small for big, small in zip(background_block, foreground_block, strict=True)]
+    masks = torch.stack([valid, target, target & ~preds, preds & ~target])
+    counts = block_totals(masks, foreground_block)
+    pixels, objects, missed, false_alarms = counts
+    tile_pixels, tile_objects, _, tile_alarms = block_totals(counts, split)
+    foreground = spread(tile_objects > 0, split, pixels.shape[1:]) & (pixels > 0)
+    background = (tile_objects == 0) & (tile_pixels > 0)
+    small, big = (block_rule(h * w, noise_ratio, exponent) for h, w in (foreground_block, background_block))
+    return (
+        _part(missed, objects, objects, foreground, small),
+        _part(false_alarms, pixels - objects, pixels - objects, foreground, small),
+        _part(tile_alarms, tile_pixels, tile_alarms, background, big),
+    )
+
+
+@primitive
+def block_sums(
+    preds: Tensor,
+    target: Tensor,
+    classes: int,
+    first_class: int,
+    foreground_block: Sequence[int],
+    background_block: Sequence[int],
+    noise_ratio: float,
+    exponent: float,
+) -> Tensor:
+    """int64 (N, 3, 3, classes): [ERROR_SUM, BLOCKS, WRONG_BLOCKS] of each part, 0 below ``first_class``.
+
+    ERROR_SUM adds up each block's ME, rounded to a whole number of ERROR_UNITs.
+    """
+    sums = preds.new_zeros(len(preds), 3, 3, classes, dtype=torch.int64)
+    valid = target != classes + 1
+    for label in range(first_class, classes):
+        parts = block_errors(
+            preds == label, target == label, valid, foreground_block, background_block, noise_ratio, exponent
+        )
+        for index, part in enumerate(parts):
+            per_block = [(part.error / ERROR_UNIT + 0.5).long(), part.exists, part.wrong_pixels > 0]
+            sums[:, :, index, label] = torch.stack(per_block, dim=1).sum(dim=(2, 3))
+    return sums

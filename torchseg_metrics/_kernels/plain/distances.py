@@ -1,0 +1,105 @@
+"""Exact distances from each point of one set to the nearest of another."""
+
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from torchseg_metrics._kernels.dispatch import primitive
+from torchseg_metrics._kernels.numbers import widen
+from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS, positions
+
+_CHUNK_ELEMENTS = 2**21
+
+
+def _squared_distances(queries: Tensor, features: Tensor, spacing: Tensor) -> Tensor:
+    """From each pixel of one bool mask to the nearest pixel of another."""
+    points = (queries & ~features).nonzero()
+    shared = spacing.new_zeros(int((queries & features).sum()))
+    if not len(points) or not features.any():
+        return torch.cat([shared, spacing.new_full((len(points),), torch.inf)])
+    # Along the first axis, then over every line of that axis that holds a feature.
+    lines = features.any(dim=0)
+    columns, places = features[:, lines], lines.nonzero()
+    index = widen(positions(columns, 0))
+    before = index - index.where(columns, -torch.inf).cummax(0).values
+    after = index.where(columns, torch.inf).flip(0).cummin(0).values.flip(0) - index
+    along = (before.minimum(after) * spacing[0]) ** 2
+    found = [shared]
+    for chunk in points.split(max(1, _CHUNK_ELEMENTS // len(places))):
+        squares = along[chunk[:, 0]]
+        for axis in range(1, features.ndim):
+            squares += (widen(chunk[:, axis, None] - places[:, axis - 1]) * spacing[axis]) ** 2
+        found.append(squares.amin(dim=1))
+    return torch.cat(found)
+
+
+@primitive
+def nearest_distances(
+    preds: Tensor, target: Tensor, flags: Tensor, spacing: Tensor, classes: int | None, first_class: int
+) -> tuple[Tensor, Tensor]:
+    """Distances between the two surfaces of each class or, without ``classes``, the two boundary maps.
+
+    ``flags`` come from ``edge_flags``, and ``spacing`` is float64 (N, dims). Segment ``2 * (n * K + k) + d``,
+    with K = classes or 1, is ``distances[offsets[s]:offsets[s + 1]]``: in any order, one float64 for each
+    surface pixel of class k in the prediction (d = 0) or the target (d = 1), and inf if the other has none.
+    Classes below ``first_class`` have no pixels. ``distances`` may have unused entries at its end.
+    """
+    segments = []
+    for image, label in product(range(len(preds)), range(classes or 1)):
+        if classes is None:
+            ours, theirs = (flags[:, image] & BETWEEN_LABELS).bool()
+        else:
+            in_class = torch.stack([preds[image], target[image]]) == label
+            ours, theirs = in_class & flags[:, image].bool() & (label >= first_class)
+        segments.append(_squared_distances(ours, theirs, spacing[image]))
+        segments.append(_squared_distances(theirs, ours, spacing[image]))
+    lengths = torch.tensor([0, *map(len, segments)], device=preds.device)
+    return torch.cat(segments).sqrt(), lengths.cumsum(0)
+
+
+def _davis_edges(mask: Tensor) -> Tensor:
+    def shifted(values: Tensor, axis: int) -> Tensor:
+        last = values.shape[axis] - 1
+        return torch.cat([values.narrow(axis, 1, last), values.narrow(axis, last, 1)], dim=axis)
+
+    east = shifted(mask, 1)
+    return (mask != east) | (mask != shifted(mask, 0)) | (mask != shifted(east, 0))
+
+
+@primitive
+def edge_matches(
+    preds: Tensor, target: Tensor, extents: Tensor, radii: Tensor, classes: int, first_class: int
+) -> Tensor:
+    """int64 (N, 2, classes, 2): how many of a class's edge pixels are matched, and how many it has, in the
+    prediction and in the target (the last axis); 0 below ``first_class``.
+
+    An edge pixel differs, in the class's mask, from its east, south or south-east neighbour within
+    ``extents``. It is matched if its squared distance to the other map's edge is at most the square of its
+    image's float64 radius, in pixels. 2D only.
+    """
+    matches = preds.new_zeros(len(preds), 2, classes, 2, dtype=torch.int64)
+    for image, (height, width) in enumerate(extents.tolist()):
+        for label in range(first_class, classes if height else 0):
+            edges = [_davis_edges(labels[image, :height, :width] == label) for labels in (preds, target)]
+            for side in (0, 1):
+                squares = _squared_distances(edges[side], edges[1 - side], radii.new_ones(2))
+                matches[image, 0, label, side] = (squares <= radii[image] ** 2).sum()
+                matches[image, 1, label, side] = len(squares)
+    return matches
+
+
+# The plain versions above list points, which a meta tensor cannot; the Triton ones have these shapes.
+@torch.library.register_fake("torchseg_metrics::nearest_distances")
+def _nearest_distances_shapes(
+    preds: Tensor, target: Tensor, flags: Tensor, spacing: Tensor, classes: int | None, first_class: int
+) -> tuple[Tensor, Tensor]:
+    segments = len(preds) * (classes or 1) * 2
+    return spacing.new_empty(flags.numel()), preds.new_empty(segments + 1, dtype=torch.int64)
+
+
+@torch.library.register_fake("torchseg_metrics::edge_matches")
+def _edge_matches_shape(
+    preds: Tensor, target: Tensor, extents: Tensor, radii: Tensor, classes: int, first_class: int
+) -> Tensor:
+    return preds.new_empty(len(preds), 2, classes, 2, dtype=torch.int64)

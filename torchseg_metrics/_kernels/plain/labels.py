@@ -1,0 +1,71 @@
+"""From what users pass to compact label maps."""
+
+import torch
+from torch import Tensor
+
+from torchseg_metrics._kernels.dispatch import primitive
+
+
+def code_dtype(classes: int) -> torch.dtype:
+    """The dtype that holds every class, "no class" and void."""
+    return torch.uint8 if classes + 1 <= 255 else torch.int32
+
+
+def argmax_dtype(channels: int) -> torch.dtype:
+    """The signed dtype that holds every channel's index."""
+    return torch.int16 if channels <= 2**15 else torch.int32
+
+
+@primitive
+def argmax_labels(scores: Tensor, unreadable: int) -> Tensor:
+    """(N, C, ...) scores in any layout to (N, ...) labels: the first maximum, or ``unreadable`` at a NaN."""
+    best, labels = scores.max(dim=1)
+    return labels.masked_fill(best.isnan(), unreadable).to(argmax_dtype(scores.shape[1])).contiguous()
+
+
+@primitive
+def threshold_labels(scores: Tensor, cut: float, probabilities: bool, unreadable: int) -> Tensor:
+    """Scores in any layout to int16 labels: 1 above ``cut``, compared in float32 at least.
+
+    A NaN, or with ``probabilities`` a score outside [0, 1], gives ``unreadable``.
+    """
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    readable = (scores >= 0) & (scores <= 1) if probabilities else ~scores.isnan()
+    return (scores > cut).to(torch.int16).masked_fill(~readable, unreadable).contiguous()
+
+
+@primitive
+def encode_labels(
+    preds: Tensor, target: Tensor, classes: int, ignore_index: int | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Integer or bool labels, (N, ...) and (N * A, ...) for A references, to two (N * A, ...) code maps.
+
+    The third result counts the labels out of range, in the prediction and in the target. Such a prediction
+    becomes "no class" and such a target void, so that no later kernel can write out of bounds.
+    """
+    target = target.long()
+    preds = preds.long().repeat_interleave(len(target) // len(preds), dim=0)
+
+    def sort_out(labels: Tensor) -> tuple[Tensor, Tensor]:
+        in_range = (labels >= 0) & (labels < classes)
+        if ignore_index is None:
+            return in_range, ~in_range
+        counted = labels != ignore_index
+        return in_range & counted, ~in_range & counted
+
+    (has_class, bad_preds), (valid, bad_target) = sort_out(preds), sort_out(target)
+    preds = preds.where(has_class, classes).where(valid, classes + 1)
+    target = target.where(valid, classes + 1)
+    faults = torch.stack([(bad_preds & valid).sum(), bad_target.sum()])
+    return preds.to(code_dtype(classes)).contiguous(), target.to(code_dtype(classes)).contiguous(), faults
+
+
+@primitive
+def image_extents(target: Tensor, void: int) -> Tensor:
+    """Each image's size without its trailing void: int64 (N, dims), zeros if it is all void."""
+    valid = target != void
+    extents = []
+    for axis in range(1, target.ndim):
+        used = valid.movedim(axis, 1).flatten(2).any(dim=2)
+        extents.append((used * torch.arange(1, target.shape[axis] + 1, device=target.device)).amax(dim=1))
+    return torch.stack(extents, dim=1)
