@@ -1,0 +1,69 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from tests.triton.ahead_of_time import record_launches
+from tests.triton.harness import all_cases, moved
+from torchseg_metrics._kernels import backend
+
+every_case = pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+
+
+@pytest.fixture(scope="module")
+def interpreted():
+    command = [sys.executable, "-m", "tests.triton.interpret"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+@every_case
+def test_interpreted_kernels_match_plain_torch(case, interpreted):
+    assert interpreted[case.name] is None, interpreted[case.name]
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+@every_case
+def test_kernels_compile_as_launched(case, capability):
+    for launch in record_launches(case, case.shapes[0]):
+        compiled = launch.compile(capability)
+        assert compiled.asm["cubin"]
+        assert compiled.metadata.shared <= 48 * 1024
+
+
+@every_case
+def test_other_sizes_compile_nothing_new(case):
+    first, *others = (record_launches(case, shape) for shape in (*case.shapes, *case.large_shapes))
+    compiled = {launch.specialisation() for launch in first}
+    for launches in others:
+        assert {launch.specialisation() for launch in launches} <= compiled
+        assert all(length < 2**16 for launch in launches for length in launch.grid[1:])
+
+
+@pytest.mark.cuda
+@every_case
+def test_card_matches_plain_torch_every_time(case):
+    for shape in (*case.shapes, *case.large_shapes):
+        case.compare(shape, "cuda", repeats=10)
+
+
+@pytest.mark.cuda
+@every_case
+def test_graph_replays_match_plain_torch(case):
+    arguments = case.seeded_arguments(case.shapes[0])
+    with backend("torch"):
+        expected = case.primitive(*arguments)
+    arguments = moved(arguments, "cuda")
+    case.primitive(*arguments)  # compiles, which a capture may not
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = case.primitive(*arguments)
+    for _ in range(3):
+        graph.replay()
+        case.check(moved(actual, "cpu"), expected)

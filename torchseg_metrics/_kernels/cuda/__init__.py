@@ -1,0 +1,1 @@
+"""The primitives as Triton kernels. None waits for the device, and no shape depends on the data."""
