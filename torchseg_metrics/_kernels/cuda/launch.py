@@ -72,3 +72,9 @@ def aligned(pointer: Pointer) -> Pointer:
     """A scalar pointer that ``is_aligned``, in a form from which the compiler can tell."""
     # A new value, or the hint would also hold in a branch where the pointer is not aligned.
     return tl.multiple_of((pointer.to(tl.int64) & -16).to(pointer.dtype), 16)
+
+
+@triton.jit
+def split_program(parts: tl.tensor) -> tl.tensor:
+    """For a grid of ``parts`` programs an item: this program's int64 item, and its part."""
+    return (tl.program_id(0) // parts).to(tl.int64), tl.program_id(0) % parts

@@ -1,0 +1,54 @@
+from functools import partial
+
+import torch
+
+from tests.triton.harness import Case
+from tests.triton.masks import code_maps
+from torchseg_metrics._kernels import class_counts, joint_counts
+
+SHAPES = ((3, 37, 45), (2, 32, 32), (1, 3, 5, 7), (1, 1, 1))
+LARGE = ((4, 512, 1024), (3, 511, 1023), (1, 90, 100, 110))
+
+
+def class_maps(shape, classes, **options):
+    return *code_maps(shape, classes, **options), classes
+
+
+def one_class(shape):
+    """One run across every tile, which must not carry on into the next image."""
+    return torch.ones(shape, dtype=torch.uint8), torch.ones(shape, dtype=torch.uint8), 2
+
+
+def joint_maps(shape, classes, **options):
+    return *code_maps(shape, classes, **options), classes, classes + 1
+
+
+def any_ids(shape, void):
+    preds, target = (labels.long() * 2**40 - 3 for labels in code_maps(shape, 7))
+    return preds, target, None, void
+
+
+def same_cells(actual, expected):
+    def cells(table):
+        return [sorted(image.T[image[2] != 0].tolist()) for image in table]
+
+    assert actual.dtype == expected.dtype
+    assert cells(actual) == cells(expected)
+
+
+def joint_case(label, arguments, shapes=SHAPES):
+    return Case(label, joint_counts, arguments, shapes, LARGE, same_cells)
+
+
+CASES = [
+    Case("regions", class_counts, partial(class_maps, classes=19), SHAPES, (*LARGE, (70_000, 2, 3))),
+    Case("noise", class_counts, partial(class_maps, classes=2, noise=1), SHAPES[:1], LARGE),
+    Case("one-class", class_counts, one_class, SHAPES[:2], LARGE),
+    Case("wide-codes", class_counts, partial(class_maps, classes=847), SHAPES[:1], LARGE),
+    joint_case("regions", partial(joint_maps, classes=19)),
+    joint_case("noise", partial(joint_maps, classes=2, noise=1), SHAPES[:1]),
+    joint_case("no-void", lambda shape: (*one_class(shape), None), SHAPES[:2]),
+    joint_case("table-bigger-than-image", partial(joint_maps, classes=2000), SHAPES[:1]),
+    joint_case("any-ids", partial(any_ids, void=8 * 2**40 - 3)),
+    joint_case("any-ids-no-void", partial(any_ids, void=None), SHAPES[:1]),
+]

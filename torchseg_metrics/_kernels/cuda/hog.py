@@ -1,0 +1,77 @@
+"""HOG's cells for a boundary map, whose gradients have only four directions."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torchseg_metrics._kernels.cuda.launch import Pointer, ceil_div, kernel, launch, split_program
+from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
+from torchseg_metrics._kernels.plain.hog import CELL, cell_grid
+
+_BETWEEN_LABELS = tl.constexpr(BETWEEN_LABELS)
+_CELL = tl.constexpr(CELL)
+_CELLS = tl.constexpr(16)
+
+
+@triton.jit
+def boundary_at(flags: Pointer, inside: tl.tensor) -> tl.tensor:
+    """The boundary map as int32, and 0 where not ``inside``."""
+    return tl.load(flags, inside, other=0).to(tl.int32) & _BETWEEN_LABELS
+
+
+@kernel
+def _count_gradients(
+    flags: Pointer,
+    extents: Pointer,
+    counts: Pointer,
+    height: tl.int32,
+    width: tl.int32,
+    rows: tl.int32,
+    columns: tl.int32,
+    parts: tl.int32,
+) -> None:
+    image, strip = split_program(rows * parts)
+    row, first_column = strip // parts, strip % parts * _CELLS
+    y = row * _CELL + tl.arange(0, _CELL)[:, None]
+    x = first_column * _CELL + tl.arange(0, _CELLS * _CELL)[None, :]
+    last_y, last_x = (
+        tl.load(extents + 2 * image).to(tl.int32) - 1,
+        tl.load(extents + 2 * image + 1).to(tl.int32) - 1,
+    )
+    inside = (y <= last_y) & (x <= last_x)
+    here = flags + (image * height + y) * width + x
+    dx = boundary_at(here + tl.where(x < last_x, 1, 0), inside) - boundary_at(
+        here + tl.where(x > 0, -1, 0), inside
+    )
+    dy = boundary_at(here + tl.where(y < last_y, width, 0), inside) - boundary_at(
+        here + tl.where(y > 0, -width, 0), inside
+    )
+    direction = tl.where(dx == 0, 0, tl.where(dy == 0, 1, tl.where(dx != dy, 2, 3)))
+    # A byte for each direction, so that one sum counts all four.
+    votes = ((dx != 0) | (dy != 0)).to(tl.int32) << 8 * direction
+    packed = tl.sum(tl.reshape(tl.sum(votes, 0), [_CELLS, _CELL]), 1)[None, :]
+    plane, column = tl.arange(0, 4)[:, None], first_column + tl.arange(0, _CELLS)[None, :]
+    tl.store(
+        counts + ((4 * image + plane) * rows + row) * columns + column,
+        packed >> 8 * plane & 0xFF,
+        column < columns,
+    )
+
+
+def gradient_counts(flags: Tensor, extents: Tensor) -> Tensor:
+    images, height, width = flags.shape
+    rows, columns = cell_grid(height, width)
+    counts, parts = flags.new_empty(images, 4, rows, columns), ceil_div(columns, _CELLS.value)
+    launch(
+        _count_gradients,
+        images * rows * parts,
+        flags.contiguous(),
+        extents.contiguous(),
+        counts,
+        height,
+        width,
+        rows,
+        columns,
+        parts,
+    )
+    return counts
