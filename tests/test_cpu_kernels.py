@@ -1,0 +1,142 @@
+"""Each numba kernel against the plain torch version that defines it."""
+
+import pytest
+import torch
+from torch.nn.functional import interpolate
+
+from torchseg_metrics import _kernels as kernels
+from torchseg_metrics import backend
+
+SIZES = [
+    (1, 1),
+    (1, 37),
+    (41, 1),
+    (2, 2),
+    (23, 35),
+    (70, 131),
+    (9, 700),
+    (1, 1, 1),
+    (5, 1, 9),
+    (21, 18, 3),
+    (17, 22, 40),
+]
+KINDS = ["blobs", "noise", "specks", "noise on blobs"]
+
+
+def agree(primitive, *args, tidy=lambda result: result, **tolerance):
+    with backend("torch"):
+        expected = primitive(*args)
+    result = primitive(*args)
+    torch.testing.assert_close(tidy(result), tidy(expected), **{"rtol": 1e-12, "atol": 1e-12, **tolerance})
+    return result
+
+
+def labels(size, classes, kind):
+    if kind == "noise":
+        return torch.randint(classes, (3, *size))
+    if kind == "specks":
+        return torch.randint(classes, (3, *size)) * (torch.rand(3, *size) < 0.004)
+    coarse = torch.randn(3, classes, *[3] * len(size))
+    return interpolate(coarse, size, mode="bilinear" if len(size) == 2 else "trilinear").argmax(1)
+
+
+@pytest.fixture(params=[(size, kind) for size in SIZES for kind in KINDS], ids=str)
+def case(request):
+    size, kind = request.param
+    torch.manual_seed(request.param_index)
+    classes, used = [(2, 2), (5, 5), (300, 4)][request.param_index % 3]
+    preds, target = labels(size, used, kind.split()[0]), labels(size, used, kind.split()[-1])
+    preds[torch.rand(preds.shape) < 0.01] = -1
+    target[1][labels(size, 4, "blobs")[0] == 0] = -1
+    target[1][torch.rand(size) < 0.02] = -1
+    target[2, size[0] // 2 :] = target[2, ..., -2:] = -1
+    preds, target, _ = agree(kernels.encode_labels, preds, target, classes, -1)
+    return preds, target, classes, used
+
+
+def sorted_segments(result):
+    values, offsets = result
+    return [segment.sort().values for segment in values[: offsets[-1]].split(offsets.diff().tolist())]
+
+
+def sorted_cells(cells):
+    return [sorted(image.T[image[2] > 0].tolist()) for image in cells]
+
+
+def test_counts(case):
+    preds, target, classes, _ = case
+    agree(kernels.image_extents, target, classes + 1)
+    agree(kernels.class_counts, preds, target, classes)
+    agree(kernels.joint_counts, preds, target, classes, classes + 1, tidy=sorted_cells)
+    agree(kernels.joint_counts, preds.long() << 40, -target.long(), None, None, tidy=sorted_cells)
+
+
+def test_surfaces(case):
+    preds, target, classes, used = case
+    agree(kernels.edge_flags, preds.long(), target.long(), None)
+    agree(kernels.band_labels, preds, torch.tensor([1, 2, 5]), classes)
+    flags = agree(kernels.edge_flags, preds, target, classes + 1)
+    spacing = torch.rand(3, preds.ndim - 1, dtype=torch.float64) * 3 + 0.1
+    spacing[1] = 1
+    for groups, first in ((used, 0), (used, 1), (None, 0)):
+        values, offsets = agree(
+            kernels.nearest_distances, preds, target, flags, spacing, groups, first, tidy=sorted_segments
+        )
+        agree(kernels.segment_totals, values, offsets, torch.rand(len(offsets) - 1, dtype=torch.float64) * 4)
+        agree(kernels.order_statistics, values, offsets, (offsets.diff() * torch.rand(len(offsets) - 1)).long())
+
+
+def test_two_dimensional_primitives(case):
+    preds, target, classes, used = case
+    preds, target = preds.flatten(2), target.flatten(2)
+    extents = kernels.image_extents(target, classes + 1)
+    agree(
+        kernels.edge_matches,
+        preds,
+        target,
+        extents,
+        torch.tensor([0.0, 2.0, 30.5], dtype=torch.float64),
+        used,
+        1,
+    )
+    if classes == used:
+        for options in ((0, (6, 8), (12, 16), 0.1, 0.9), (1, (1, 2), (3, 2), 0.25, 1.0)):
+            agree(kernels.block_sums, preds, target, classes, *options, rtol=0, atol=0)
+    flags = kernels.edge_flags(preds, target, classes + 1)[0]
+    agree(kernels.gradient_counts, flags, extents)
+    agree(kernels.boundary_haar_sums, flags, agree(kernels.boundary_keypoints, flags, extents, 20, 1e-4))
+
+
+def test_a_joint_table_outgrows_its_first_size():
+    ids = torch.arange(90_000).view(1, 300, 300)
+    agree(kernels.joint_counts, ids, ids.flip(1) // 2, None, None, tidy=sorted_cells)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("channels", [2, 19, 70])
+def test_scores(dtype, channels):
+    torch.manual_seed(channels)
+    special = torch.tensor([0.0, -0.0, 1.0, 0.3, 0.5, -0.85, 1e-40, torch.inf, -torch.inf, torch.nan, -torch.nan])
+    shape = (2, channels, 67, 71)
+    scores = torch.randn(shape).where(torch.rand(shape) < 0.97, special[torch.randint(len(special), shape)]).to(dtype)
+    scores[0, :, :5] = special[torch.randint(2, (channels, 5, 71))]
+    scores[0, :, 5] = -torch.inf
+    for view in (scores, scores.contiguous(memory_format=torch.channels_last), scores[..., ::2]):
+        agree(kernels.argmax_labels, view, -2)
+    for cut, probabilities in (
+        (0.5, True),
+        (0.3, True),
+        (0.0, False),
+        (-0.85, False),
+        (-torch.inf, False),
+        (1.0, True),
+    ):
+        agree(kernels.threshold_labels, scores[:, 0], cut, probabilities, -1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.uint16, torch.int32])
+def test_encoding_counts_and_masks_bad_labels(dtype):
+    torch.manual_seed(0)
+    preds, target = torch.randint(-2, 7, (2, 9, 50)).to(dtype), torch.randint(-2, 7, (6, 9, 50)).to(dtype)
+    for ignore_index in (None, 1, 255, -1):
+        agree(kernels.encode_labels, preds, target, 4, ignore_index)

@@ -1,0 +1,223 @@
+"""Block errors from each block's short list of classes, so that the class count costs nothing."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchseg_metrics._kernels.block_rule import (
+    BACKGROUND_FALSE_ALARM,
+    BLOCKS,
+    ERROR_SUM,
+    ERROR_UNIT,
+    MISS,
+    WRONG_BLOCKS,
+    BlockRule,
+    block_rule,
+    severity,
+)
+from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel
+from torchseg_metrics._kernels.cpu.runs import run_end
+
+_LABEL, _OBJECTS, _MISSED, _FALSE_ALARMS = range(4)
+_severity = inlined(severity)
+
+
+class _Grid(NamedTuple):
+    """Block ``b``, counted row by row, has the entries ``starts[b]:starts[b + 1]``, one for each class."""
+
+    pixels: np.ndarray
+    starts: np.ndarray
+    entries: np.ndarray
+
+
+@kernel
+def _count_blocks(
+    preds: np.ndarray,
+    target: np.ndarray,
+    no_class: int,
+    height: int,
+    width: int,
+    agreed: np.ndarray,
+    entry_of: np.ndarray,
+    grid: _Grid,
+) -> None:
+    pixels, starts, entries = grid
+    void, columns, used = no_class + 1, target.shape[1], 0
+    for row in range(pixels.shape[0]):
+        top, bottom = row * height, min((row + 1) * height, len(target))
+        # The code that a whole column of the strip holds in both maps, or else "no class".
+        for x in range(columns):
+            agreed[x] = target[top, x]
+        for y in range(top, bottom):
+            predicted_row, actual_row = preds[y], target[y]
+            for x in range(columns):
+                code = agreed[x]
+                agreed[x] = code if (predicted_row[x] == code) & (actual_row[x] == code) else no_class
+        agreed_until = 0
+        for column in range(pixels.shape[1]):
+            left, right, first = column * width, min((column + 1) * width, columns), used
+            starts[row * pixels.shape[1] + column] = first
+            if left >= agreed_until:
+                agreed_until = run_end(agreed, left, columns)
+            valid = 0
+            if right > agreed_until or agreed[left] == no_class:
+                for y in range(top, bottom):
+                    predicted_row, actual_row = preds[y, left:], target[y, left:]
+                    for x in range(right - left):
+                        predicted, actual = np.uint64(predicted_row[x]), np.uint64(actual_row[x])
+                        if actual == void:
+                            continue
+                        for code in (actual, predicted):
+                            if entry_of[code] < first:
+                                entry_of[code] = used
+                                entries[used, _LABEL], entries[used, _OBJECTS] = code, 0
+                                entries[used, _MISSED] = entries[used, _FALSE_ALARMS] = 0
+                                used += 1
+                        valid += 1
+                        entries[np.uint64(entry_of[actual]), _OBJECTS] += 1
+                        if predicted != actual:
+                            entries[np.uint64(entry_of[actual]), _MISSED] += 1
+                            entries[np.uint64(entry_of[predicted]), _FALSE_ALARMS] += 1
+            elif agreed[left] != void:
+                valid = (bottom - top) * (right - left)
+                entries[used, _LABEL], entries[used, _OBJECTS] = agreed[left], valid
+                entries[used, _MISSED] = entries[used, _FALSE_ALARMS] = 0
+                used += 1
+            pixels[row, column] = valid
+    starts[pixels.size] = used
+
+
+@inlined
+def _class_counts(grid: _Grid, row: int, column: int, label: int) -> tuple[int, int, int]:
+    block = np.uint64(row * grid.pixels.shape[1] + column)
+    for entry in range(np.uint64(grid.starts[block]), np.uint64(grid.starts[block + np.uint64(1)])):
+        if grid.entries[entry, _LABEL] == label:
+            counts = grid.entries[entry]
+            return np.int64(counts[_OBJECTS]), np.int64(counts[_MISSED]), np.int64(counts[_FALSE_ALARMS])
+    return 0, 0, 0
+
+
+@inlined
+def _grade(part: int, pixels: int, counts: tuple[int, int, int], rule: BlockRule) -> tuple[float, int]:
+    """A block's severity and size for one part. A tile with an object is no background block: size 0."""
+    objects, missed, false_alarms = counts
+    if part == BACKGROUND_FALSE_ALARM:
+        wrong = 0 if objects else false_alarms
+        total, size = pixels, wrong
+    else:
+        wrong = missed if part == MISS else false_alarms
+        total = size = objects if part == MISS else pixels - objects
+    if wrong * rule.bottom <= total * rule.top:
+        return 0.0, size
+    return _severity(wrong, total, size, rule.area, rule.top, rule.bottom), size
+
+
+@helper
+def _block_error(
+    part: int,
+    label: int,
+    row: int,
+    column: int,
+    own: float,
+    grid: _Grid,
+    tiles: _Grid,
+    split: tuple[int, int],
+    rule: BlockRule,
+) -> float:
+    """ME of a block whose severity ``own`` is above 0."""
+    enhanced = (own * rule.scale) ** rule.exponent
+    if own <= rule.cutoff:
+        return enhanced
+    joined, sizes = 0.0, 0
+    for y in range(max(0, row - 1), min(row + 2, grid.pixels.shape[0])):
+        for x in range(max(0, column - 1), min(column + 2, grid.pixels.shape[1])):
+            counts = _class_counts(grid, y, x, label)
+            lacks_objects = part != BACKGROUND_FALSE_ALARM and part != MISS and not counts[0]
+            if lacks_objects and not _class_counts(tiles, y // split[0], x // split[1], label)[0]:
+                continue
+            grade, size = _grade(part, np.int64(grid.pixels[y, x]), counts, rule)
+            sizes += size
+            if grade == own:
+                joined += enhanced * size
+            elif rule.cutoff < grade < own:
+                joined += (grade * rule.scale) ** rule.exponent * size
+    return joined / sizes
+
+
+@kernel
+def _sum_errors(
+    blocks: _Grid, tiles: _Grid, split: tuple[int, int], small: BlockRule, big: BlockRule, sums: np.ndarray
+) -> int:
+    """Add up every class's errors, and its foreground blocks. Returns how many tiles exist."""
+    tile_count = 0
+    for row in range(tiles.pixels.shape[0]):
+        for column in range(tiles.pixels.shape[1]):
+            tile, tile_pixels = row * tiles.pixels.shape[1] + column, np.int64(tiles.pixels[row, column])
+            tile_count += tile_pixels > 0
+            for entry in range(tiles.starts[tile], tiles.starts[tile + 1]):
+                label, counts = np.int64(tiles.entries[entry, _LABEL]), tiles.entries[entry]
+                if not counts[_OBJECTS]:
+                    part = np.int64(BACKGROUND_FALSE_ALARM)
+                    sums[WRONG_BLOCKS, part, label] += 1
+                    grade, _ = _grade(part, tile_pixels, (0, 0, np.int64(counts[_FALSE_ALARMS])), big)
+                    if grade:
+                        error = _block_error(part, label, row, column, grade, tiles, tiles, split, big)
+                        sums[ERROR_SUM, part, label] += int(error / ERROR_UNIT + 0.5)
+                    continue
+                sums[BLOCKS, BACKGROUND_FALSE_ALARM, label] -= 1
+                for y in range(row * split[0], min((row + 1) * split[0], blocks.pixels.shape[0])):
+                    for x in range(column * split[1], min((column + 1) * split[1], blocks.pixels.shape[1])):
+                        pixels = np.int64(blocks.pixels[y, x])
+                        sums[BLOCKS, MISS, label] += pixels > 0
+                        if not counts[_MISSED] and not counts[_FALSE_ALARMS]:
+                            continue
+                        own_counts = _class_counts(blocks, y, x, label)
+                        for part in range(BACKGROUND_FALSE_ALARM):
+                            sums[WRONG_BLOCKS, part, label] += own_counts[1 if part == MISS else 2] > 0
+                            grade, _ = _grade(part, pixels, own_counts, small)
+                            if grade:
+                                error = _block_error(part, label, y, x, grade, blocks, tiles, split, small)
+                                sums[ERROR_SUM, part, label] += int(error / ERROR_UNIT + 0.5)
+    return tile_count
+
+
+def _counted(preds: np.ndarray, target: np.ndarray, classes: int, block: Sequence[int]) -> _Grid:
+    rows, columns = -(-target.shape[0] // block[0]), -(-target.shape[1] // block[1])
+    most_entries = min(rows * columns * (classes + 1), 2 * target.size)
+    grid = _Grid(
+        np.empty((rows, columns), np.int32),
+        np.empty(rows * columns + 1, np.int64),
+        np.empty((most_entries, 4), np.int32),
+    )
+    agreed, entry_of = np.empty_like(target[0]), np.full(classes + 1, -1, np.int64)
+    _count_blocks(preds, target, target.dtype.type(classes), *block, agreed, entry_of, grid)
+    return grid
+
+
+def block_sums(
+    preds: Tensor,
+    target: Tensor,
+    classes: int,
+    first_class: int,
+    foreground_block: Sequence[int],
+    background_block: Sequence[int],
+    noise_ratio: float,
+    exponent: float,
+) -> Tensor:
+    predicted, actual, sizes = preds.numpy(), target.numpy(), (foreground_block, background_block)
+    split = background_block[0] // foreground_block[0], background_block[1] // foreground_block[1]
+    rules = [block_rule(height * width, noise_ratio, exponent) for height, width in sizes]
+    sums = np.zeros((len(actual), 3, 3, classes + 1), np.int64)
+
+    def task(image: int) -> None:
+        grids = [_counted(predicted[image], actual[image], classes, block) for block in sizes]
+        tile_count = _sum_errors(*grids, split, *rules, sums[image])
+        sums[image, BLOCKS, BACKGROUND_FALSE_ALARM] += tile_count
+
+    in_parallel(task, range(len(actual)), actual.size)
+    sums[:, BLOCKS, :BACKGROUND_FALSE_ALARM] = sums[:, BLOCKS, MISS, None]
+    sums[..., :first_class] = 0
+    return torch.from_numpy(sums[..., :classes].copy())

@@ -1,0 +1,157 @@
+"""Lists each class's points, and measures between the two maps' lists."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchseg_metrics._kernels.cpu.jit import (
+    in_parallel,
+    inlined,
+    kernel,
+    rows_of,
+    thread_count,
+    volume_shape,
+)
+from torchseg_metrics._kernels.cpu.nearest import nearest_squares, new_sweep
+from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.segments import segment_totals
+from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
+
+_NO_POINTS = np.empty(0, np.int32)
+
+
+@inlined
+def _add_point(pixel: int, label: int, first_class: int, cursors: np.ndarray, points: np.ndarray) -> None:
+    """Count a point of a scored class and, once there is room for the points, store it."""
+    if first_class <= label < len(cursors):
+        if len(points):
+            points[np.uint64(cursors[np.uint64(label)])] = pixel
+        cursors[np.uint64(label)] += 1
+
+
+@kernel
+def _list_surfaces(
+    labels: np.ndarray,
+    flags: np.ndarray,
+    by_class: bool,
+    first_class: int,
+    cursors: np.ndarray,
+    points: np.ndarray,
+) -> None:
+    pixel = 0
+    while pixel < len(flags):
+        at = np.uint64(pixel)
+        if not flags[at]:
+            pixel = run_end(flags, pixel, len(flags))
+            continue
+        label = np.int64(labels[at]) if by_class else np.int64(not flags[at] & BETWEEN_LABELS)
+        _add_point(pixel, label, first_class, cursors, points)
+        pixel += 1
+
+
+@kernel
+def _list_davis_edges(
+    labels: np.ndarray, height: int, width: int, first_class: int, cursors: np.ndarray, points: np.ndarray
+) -> None:
+    for y in range(height):
+        here, below = labels[y], labels[min(y + 1, height - 1)]
+        x = here_until = 0
+        while x < width:
+            at, east = np.uint64(x), np.uint64(min(x + 1, width - 1))
+            own, right = np.int64(here[at]), np.int64(here[east])
+            down, corner = np.int64(below[at]), np.int64(below[east])
+            if own == right and own == down and own == corner:
+                if here_until <= x:
+                    here_until = run_end(here, x, width)
+                x = max(x + 1, run_end(below, x, here_until) - 1)
+                continue
+            # Where the four differ at all, the pixel is an edge of each class among them.
+            pixel = y * labels.shape[1] + x
+            _add_point(pixel, own, first_class, cursors, points)
+            if right != own:
+                _add_point(pixel, right, first_class, cursors, points)
+            if down != own and down != right:
+                _add_point(pixel, down, first_class, cursors, points)
+            if corner != own and corner != right and corner != down:
+                _add_point(pixel, corner, first_class, cursors, points)
+            x += 1
+
+
+def _listed(list_points: Callable[[int, np.ndarray, np.ndarray], None], classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """One image's points in segments by class and then by map, and the segments' offsets."""
+    cursors = np.zeros((2, classes), np.int64)
+    for side in (0, 1):
+        list_points(side, cursors[side], _NO_POINTS)
+    offsets = np.zeros(2 * classes + 1, np.int64)
+    cursors.T.cumsum(out=offsets[1:])
+    points = np.empty(offsets[-1], np.int32)
+    for side in (0, 1):
+        list_points(side, offsets[side:-1:2].copy(), points)
+    return points, offsets
+
+
+def _measure(
+    points: np.ndarray,
+    offsets: np.ndarray,
+    shape: tuple[int, int, int],
+    steps: tuple[float, float, float],
+    radius_squared: float,
+    squares: np.ndarray,
+    share: slice = slice(None),
+) -> None:
+    """Fill in the squared distances of a share of one image's segments."""
+    lengths = offsets[1:] - offsets[:-1]
+    sweep = new_sweep(*shape[1:], lengths.max())
+    nearest_squares(
+        points, offsets, lengths.nonzero()[0][share].copy(), shape[2], steps, radius_squared, sweep, squares
+    )
+
+
+def nearest_distances(
+    preds: Tensor, target: Tensor, flags: Tensor, spacing: Tensor, classes: int | None, first_class: int
+) -> tuple[Tensor, Tensor]:
+    images, shape, by_class = len(target), volume_shape(target.shape[1:]), classes is not None
+    marks = flags.numpy().reshape(2, images, -1)
+    maps = (rows_of(preds), rows_of(target)) if by_class else marks
+    steps = [(row[0], row[1], row[-1]) for row in spacing.tolist()]
+
+    def list_image(image: int) -> tuple[np.ndarray, np.ndarray]:
+        def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
+            _list_surfaces(maps[side][image], marks[side, image], by_class, first_class * by_class, cursors, points)
+
+        return _listed(list_map, classes or 1)
+
+    lists = in_parallel(list_image, range(images), marks.size // 2)
+    starts = np.cumsum([0, *(len(points) for points, _ in lists)])
+    distances, shares = np.empty(starts[-1]), -(-thread_count(marks.size) // images)
+
+    def measure(index: int) -> None:
+        image, share = divmod(index, shares)
+        own = distances[starts[image] : starts[image + 1]]
+        _measure(*lists[image], shape, steps[image], -1.0, own, slice(share, None, shares))
+
+    in_parallel(measure, range(images * shares), marks.size)
+    offsets = np.concatenate([*(own[:-1] + start for (_, own), start in zip(lists, starts, strict=False)), starts[-1:]])
+    return torch.from_numpy(np.sqrt(distances, out=distances)), torch.from_numpy(offsets)
+
+
+def edge_matches(
+    preds: Tensor, target: Tensor, extents: Tensor, radii: Tensor, classes: int, first_class: int
+) -> Tensor:
+    maps, sizes, limits = (preds.numpy(), target.numpy()), extents.tolist(), (radii.numpy() ** 2).tolist()
+    matches = np.empty((len(target), 2, 2 * classes), np.int64)
+
+    def task(image: int) -> None:
+        def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
+            _list_davis_edges(maps[side][image], *sizes[image], first_class, cursors, points)
+
+        points, offsets = _listed(list_map, classes)
+        squares = np.empty(len(points))
+        _measure(points, offsets, volume_shape(target.shape[1:]), (1.0, 1.0, 1.0), limits[image], squares)
+        segments = map(torch.from_numpy, (squares, offsets, np.full(2 * classes, limits[image])))
+        matches[image] = segment_totals(*segments)[1].numpy(), offsets[1:] - offsets[:-1]
+
+    in_parallel(task, range(len(target)), target.numel())
+    return torch.from_numpy(matches.reshape(len(target), 2, classes, 2))

@@ -1,0 +1,176 @@
+"""Boundaries, surfaces and bands, a plane at a time."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, rows_of, volume_shape
+from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.plain.edges import AT_OUTSIDE, BETWEEN_LABELS
+
+# Directions are 2 * axis, and 1 more for forwards. Each has a bit above the two flags.
+_FIRST_DIRECTION_BIT = 4
+
+
+@lru_cache(maxsize=8)
+def _open_sides(rows: int, columns: int, dims: int) -> np.ndarray:
+    """For each pixel of a plane, the bits of the directions in which it has a neighbour."""
+    sides = np.full((rows, columns), 0xFC, np.uint8)
+    rims = (sides[0], sides[-1], sides[:, 0], sides[:, -1])
+    for direction in range(2 if dims == 3 else 4, 6):
+        rim = rims[direction - 2]
+        rim ^= _FIRST_DIRECTION_BIT << direction
+    return sides.ravel()
+
+
+@inlined
+def _step(direction: int, rows: int, columns: int) -> int:
+    stride = rows * columns if direction < 2 else columns if direction < 4 else 1
+    return stride if direction & 1 else -stride
+
+
+@helper
+def _see_through(
+    labels: np.ndarray, target: np.ndarray, void: int, shape: tuple[int, int, int], pixel: int, marks: int
+) -> int:
+    """A pixel's flags, given marks that also hold the directions in which its neighbour is void."""
+    planes, rows, columns = shape
+    flags = marks & (_FIRST_DIRECTION_BIT - 1)
+    for direction in range(6):
+        if marks & (_FIRST_DIRECTION_BIT << direction):
+            step = _step(direction, rows, columns)
+            length = planes if direction < 2 else rows if direction < 4 else columns
+            position = pixel // abs(step) % length
+            left, other = (length - 1 - position if step > 0 else position), pixel + step
+            while left and target[np.uint64(other)] == void:
+                left, other = left - 1, other + step
+            if not left:
+                flags |= AT_OUTSIDE
+            elif labels[other] != labels[pixel]:
+                flags |= BETWEEN_LABELS
+    return flags
+
+
+@kernel
+def _flag_edges(
+    labels: np.ndarray,
+    target: np.ndarray,
+    has_void: bool,
+    void: int,
+    shape: tuple[int, int, int],
+    sides: np.ndarray,
+    flags: np.ndarray,
+) -> None:
+    planes, rows, columns = shape
+    area = rows * columns
+    for plane in range(planes):
+        start = plane * area
+        marks, own_target = flags[start:], target[start:]
+        rim = np.uint8(0 if 0 < plane < planes - 1 else 0xFF)
+        for i in range(area):
+            marks[i] = AT_OUTSIDE if (sides[i] != 0xFC) | (rim != 0) else 0
+        for direction in range(6):
+            step, bit = _step(direction, rows, columns), np.uint8(_FIRST_DIRECTION_BIT << direction)
+            first, stop = max(0, -step), min(area, area - step)
+            if direction < 2:
+                first, stop = 0, (area if 0 <= start + step < len(labels) else 0)
+            if first >= stop:
+                continue
+            here, there = labels[start + first :], labels[start + first + step :]
+            their_target, open_sides, out = target[start + first + step :], sides[first:], marks[first:]
+            for i in range(stop - first):
+                differs = np.uint8(here[i] != there[i])
+                seen = bit if has_void & (their_target[i] == void) else differs
+                out[i] |= seen if np.uint8(open_sides[i] & bit) else np.uint8(0)
+        if not has_void:
+            continue
+        all_marks = np.uint8(0)
+        for i in range(area):
+            mark = np.uint8(0) if own_target[i] == void else marks[i]
+            marks[i] = mark
+            all_marks = np.uint8(all_marks | mark)
+        i = 0 if all_marks >= _FIRST_DIRECTION_BIT else area
+        while i < area:
+            if marks[i] < _FIRST_DIRECTION_BIT:
+                i = run_end(marks, i, area)
+            else:
+                marks[i] = _see_through(labels, target, void, shape, start + i, marks[i])
+                i += 1
+
+
+def edge_flags(preds: Tensor, target: Tensor, void: int | None) -> Tensor:
+    maps, shape = (rows_of(preds), rows_of(target)), volume_shape(target.shape[1:])
+    sides, flags = _open_sides(*shape[1:], target.ndim - 1), np.empty((2, *maps[1].shape), np.uint8)
+    voiding = void is not None, maps[1].dtype.type(void or 0)
+
+    def task(index: int) -> None:
+        image, side = divmod(index, 2)
+        _flag_edges(maps[side][image], maps[1][image], *voiding, shape, sides, flags[side, image])
+
+    in_parallel(task, range(2 * len(target)), flags.size // 2)
+    return torch.from_numpy(flags.reshape(2, *target.shape))
+
+
+@helper
+def _erode_across(labels: np.ndarray, core: np.ndarray, lines: int, reach: int, streak: np.ndarray) -> None:
+    """Keep the core pixels that have ``reach`` such pixels of their label each way, ``lines`` apart."""
+    length = len(labels) // lines
+    for i in range(lines):
+        streak[i] = 0
+    for position in range(length):
+        here, previous = labels[position * lines :], labels[max(0, position - 1) * lines :]
+        kept = core[position * lines :]
+        for i in range(lines):
+            run = np.int32(streak[i] + 1) if here[i] == previous[i] else np.int32(1)
+            streak[i] = run if kept[i] else np.int32(0)
+            kept[i] = 0
+        if position >= 2 * reach:
+            centre, needed = core[(position - reach) * lines :], np.int32(2 * reach)
+            for i in range(lines):
+                centre[i] = streak[i] > needed
+
+
+@kernel
+def _band(
+    labels: np.ndarray,
+    shape: tuple[int, int, int],
+    reach: int,
+    no_class: int,
+    core: np.ndarray,
+    streak: np.ndarray,
+    band: np.ndarray,
+) -> None:
+    planes, rows, columns = shape
+    area = rows * columns
+    for start in range(0, len(labels), columns):
+        x = start
+        while x < start + columns:
+            end = run_end(labels, x, start + columns)
+            if end - x > 2 * reach:
+                middle = core[x + reach :]
+                for i in range(end - x - 2 * reach):
+                    middle[i] = 1
+            x = end
+    # Across the rows of each plane, if it has several; then across the planes.
+    for index in range(0 if rows > 1 else planes, planes + 1):
+        start, stop, lines = (index * area, (index + 1) * area, columns) if index < planes else (0, len(labels), area)
+        _erode_across(labels[start:stop], core[start:stop], lines, reach, streak)
+    for i in range(len(labels)):
+        band[i] = no_class if core[i] else labels[i]
+
+
+def band_labels(labels: Tensor, widths: Tensor, classes: int) -> Tensor:
+    maps, shape, reaches = rows_of(labels), volume_shape(labels.shape[1:]), widths.tolist()
+    bands, thinnest = np.empty_like(maps), min(labels.shape[1:])
+
+    def task(image: int) -> None:
+        if thinnest <= 2 * reaches[image]:
+            bands[image] = maps[image]
+            return
+        core, streak = np.zeros(maps.shape[1], np.uint8), np.empty(shape[1] * shape[2], np.int32)
+        _band(maps[image], shape, reaches[image], maps.dtype.type(classes), core, streak, bands[image])
+
+    in_parallel(task, range(len(maps)), maps.size // 2)
+    return torch.from_numpy(bands.reshape(labels.shape))

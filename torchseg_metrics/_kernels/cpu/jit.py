@@ -1,0 +1,78 @@
+"""Compiling kernels, and running them on several threads."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Below this, starting a thread costs more than it saves.
+_PIXELS_PER_THREAD = 2**18
+# No reference counting: it would cost an atomic operation for every slice, and much of the compile time.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and keep it on disk if some folder is writable."""
+    compiled = numba.njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+def helper(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper that is too small or too hot for a call."""
+    return helper(function, forceinline=True)
+
+
+def rows_of(maps: Tensor) -> np.ndarray:
+    """Maps as a NumPy array with one flat row for each."""
+    return maps.contiguous().numpy().reshape(len(maps), -1)
+
+
+def volume_shape(size: Sequence[int]) -> tuple[int, int, int]:
+    """Planes, rows and columns. Each row of a 2D image is a plane."""
+    return size[0], (size[1] if len(size) == 3 else 1), size[-1]
+
+
+def thread_count(pixels: int) -> int:
+    """How many threads a job of this size deserves."""
+    return max(1, min(torch.get_num_threads(), pixels // _PIXELS_PER_THREAD))
+
+
+def in_parallel(task: Callable[[Item], Result], items: Sequence[Item], pixels: int) -> list[Result]:
+    """``task`` of each item. The threads end with the call, so a later fork inherits none."""
+    threads = min(thread_count(pixels), len(items))
+    if threads <= 1:
+        return [task(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    waiting = enumerate(items)
+
+    def work() -> None:
+        for index, item in waiting:
+            results[index] = task(item)
+
+    with ThreadPoolExecutor(threads - 1) as executor:
+        others = [executor.submit(work) for _ in range(threads - 1)]
+        work()
+        for other in others:
+            other.result()
+    return results
+
+
+def pieces(rows: int, length: int) -> list[tuple[int, slice]]:
+    """Cut flat rows into enough (row, span) pieces for every thread."""
+    span = -(-length // -(-thread_count(rows * length) // rows))
+    return [(row, slice(start, start + span)) for row in range(rows) for start in range(0, length, span)]
