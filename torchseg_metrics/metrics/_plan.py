@@ -1,0 +1,110 @@
+"""Scoring one batch for several measures at once, touching no state."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from torchseg_metrics._inputs import Fault, FaultLog, Images, Reading, Spacing, read_batch
+from torchseg_metrics.functional._measure import Measure
+
+_PLANS: "WeakValueDictionary[str, Plan]" = WeakValueDictionary()
+
+
+class Outcome(NamedTuple):
+    """What one measure makes of one batch."""
+
+    tallies: Tensor
+    scores: Tensor | None
+    """One number for each image, if asked for."""
+    faults: Tensor | None
+    """Counts of bad values, if they were not raised at once."""
+
+
+def _joined(parts: list[Tensor], images: int) -> Tensor:
+    return parts[0] if len(parts) == 1 and images else torch.cat(parts)[:images]
+
+
+class Plan:
+    """Measures with their readings. Those that read alike share one pass and its intermediates."""
+
+    def __init__(self, members: Sequence[tuple[Measure, Reading]]) -> None:
+        self.members = tuple(members)
+        self.handle = str(id(self))
+        _PLANS[self.handle] = self
+        readings = {reading for _, reading in members}
+        self._passes: dict[Reading, list[int]] = {}
+        for index, (_, reading) in enumerate(members):
+            # Masks that another member checks to be binary are good region ids too.
+            binary = replace(reading, any_ids=False)
+            shares = reading.validate_args and binary in readings
+            self._passes.setdefault(binary if shares else reading, []).append(index)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Plan, (self.members,)
+
+    def run(
+        self, preds: Images, target: Images, spacing: Spacing | None, *, raises: bool, with_scores: bool
+    ) -> list[Outcome]:
+        """Each member's outcome. Bad shapes always raise; bad values are counted unless ``raises``."""
+        outcomes: list[Any] = [None] * len(self.members)
+        for reading, indices in self._passes.items():
+            log = FaultLog(reading, at_once=raises)
+            groups, images = read_batch(preds, target, spacing, log)
+            for index in indices:
+                measure, tallies, scores = self.members[index][0], [], []
+                for pairs in groups:
+                    known = measure.scores(pairs) if with_scores else None
+                    tallies.append(measure.tally(pairs, known))
+                    if known is not None:
+                        scores.append(measure.image_scores(pairs, known))
+                outcomes[index] = Outcome(
+                    _joined(tallies, images), _joined(scores, images) if scores else None, log.counts
+                )
+        return outcomes
+
+    def run_compiled(
+        self, preds: Images, target: Images, spacing: Spacing | None, states: list[Tensor]
+    ) -> list[Outcome]:
+        """``run`` as a single operator, for ``torch.compile``. Each outcome is the batch's sum, as one image."""
+        listed = [isinstance(images, list | tuple) for images in (preds, target)]
+        lists = [list(images) if is_list else [images] for images, is_list in zip((preds, target), listed, strict=True)]
+        pred_list, target_list = ([image.detach() for image in images] for images in lists)  # type: ignore[attr-defined]
+        if isinstance(spacing, list | tuple) and isinstance(spacing[0], Tensor):
+            spacing = torch.stack(list(spacing))
+        elif spacing is not None and not isinstance(spacing, Tensor):
+            spacing = torch.tensor(spacing, dtype=torch.float64, device="cpu")
+        *sums, faults = _summed_tallies(pred_list, target_list, listed, spacing, states, self.handle)
+        return [Outcome(summed[None], None, faults[index]) for index, summed in enumerate(sums)]
+
+
+# Opaque to the compiler: the kernels are tuned already, and tracing the formulas would only add minutes.
+@torch.library.custom_op("torchseg_metrics::summed_tallies", mutates_args=())
+def _summed_tallies(
+    preds: list[Tensor],
+    target: list[Tensor],
+    listed: Sequence[bool],
+    spacing: Tensor | None,
+    states: list[Tensor],
+    handle: str,
+) -> list[Tensor]:
+    inputs = (images if is_list else images[0] for images, is_list in zip((preds, target), listed, strict=True))
+    outcomes = _PLANS[handle].run(*inputs, spacing, raises=False, with_scores=False)  # type: ignore[call-arg, arg-type]
+    none = states[0].new_zeros(len(Fault), dtype=torch.int64)
+    faults = torch.stack([none if outcome.faults is None else outcome.faults for outcome in outcomes])
+    return [*(outcome.tallies.sum(dim=0).contiguous() for outcome in outcomes), faults]
+
+
+@_summed_tallies.register_fake
+def _summed_tallies_shapes(
+    preds: list[Tensor],
+    target: list[Tensor],
+    listed: Sequence[bool],
+    spacing: Tensor | None,
+    states: list[Tensor],
+    handle: str,
+) -> list[Tensor]:
+    return [*map(torch.empty_like, states), states[0].new_empty(len(states), len(Fault), dtype=torch.int64)]
