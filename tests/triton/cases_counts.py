@@ -28,16 +28,23 @@ def any_ids(shape, void):
     return preds, target, None, void
 
 
-def same_cells(actual, expected):
+def distinct_ids(shape):
+    ids = torch.randperm(torch.Size(shape).numel()).view(shape)
+    return -ids, ids // 2, None, None
+
+
+def same_cells(actual, expected, codes):
     def cells(table):
         return [sorted(image.T[image[2] != 0].tolist()) for image in table]
 
     assert actual.dtype == expected.dtype
+    assert codes is None or 0 <= actual[:, :2].min() <= actual[:, :2].max() < codes
     assert cells(actual) == cells(expected)
 
 
 def joint_case(label, arguments, shapes=SHAPES):
-    return Case(label, joint_counts, arguments, shapes, LARGE, same_cells)
+    classes = arguments((1, 1, 1))[2]
+    return Case(label, joint_counts, arguments, shapes, LARGE, partial(same_cells, codes=classes and classes + 2))
 
 
 CASES = [
@@ -50,5 +57,7 @@ CASES = [
     joint_case("no-void", lambda shape: (*one_class(shape), None), SHAPES[:2]),
     joint_case("table-bigger-than-image", partial(joint_maps, classes=2000), SHAPES[:1]),
     joint_case("any-ids", partial(any_ids, void=8 * 2**40 - 3)),
+    joint_case("one-id-a-pixel", distinct_ids, SHAPES[:1]),
+    joint_case("byte-ids", lambda shape: (*code_maps(shape, 254), None, 255), SHAPES[:1]),
     joint_case("any-ids-no-void", partial(any_ids, void=None), SHAPES[:1]),
 ]

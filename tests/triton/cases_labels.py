@@ -44,9 +44,7 @@ def argmax_case(dtype, layout, channels, shapes=SHAPES[:3], large=LARGE):
 
 
 def object_scores(shape, dtype, layout, probabilities):
-    scores = with_specials(
-        torch.rand(shape).to(dtype), [0.3, 0.3 + 1e-12, 0, 1, -0.01, 1.5, torch.nan, torch.inf]
-    )
+    scores = with_specials(torch.rand(shape).to(dtype), [0.3, 0.3 + 1e-12, 0, 1, -0.01, 1.5, torch.nan, torch.inf])
     return LAYOUTS[layout](scores), 0.3, probabilities, -7
 
 
@@ -59,9 +57,7 @@ def user_labels(shape, dtypes, classes, ignore_index, references=1, layout="cont
     """2^32 + 1 is a class only to a kernel that narrows too early."""
     values = torch.tensor([0, 1, classes - 1] * 4 + [classes, -1, 255, 2**32 + 1, ignore_index or 0])
     sizes = (shape, (shape[0] * references, *shape[1:]))
-    maps = (
-        values[torch.randint(len(values), size)].to(dtype) for size, dtype in zip(sizes, dtypes, strict=True)
-    )
+    maps = (values[torch.randint(len(values), size)].to(dtype) for size, dtype in zip(sizes, dtypes, strict=True))
     return *map(LAYOUTS[layout], maps), classes, ignore_index
 
 

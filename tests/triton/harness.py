@@ -1,6 +1,6 @@
 """Runs the ``CASES`` of every ``cases_*.py`` here against the plain primitives.
 
-``python -m tests.triton.interpret WORD`` interprets the cases whose name holds a word.
+``TRITON_INTERPRET=1 python -m tests.triton.interpret WORD`` interprets the cases whose name holds a word.
 """
 
 from collections.abc import Callable
@@ -30,6 +30,8 @@ class Case:
     """Run only on a card."""
     check: Callable = assert_equal
     """Takes the Triton result and the plain one, both on the CPU."""
+    reference: str = "torch"
+    """The back end that gives the expected result."""
 
     @property
     def function_name(self):
@@ -46,7 +48,7 @@ class Case:
 
     def compare(self, shape, device="cpu", repeats=1):
         arguments = self.seeded_arguments(shape)
-        with backend("torch"):
+        with backend(self.reference):
             expected = self.primitive(*arguments)
         arguments = moved(arguments, device)
         for _ in range(repeats):

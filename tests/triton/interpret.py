@@ -1,4 +1,4 @@
-"""Runs the small cases in Triton's interpreter, which must be switched on before Triton is imported."""
+"""Runs the small cases in Triton's interpreter."""
 
 import json
 import os
@@ -8,14 +8,31 @@ import traceback
 import torch
 
 from tests.triton.harness import all_cases
+from tests.triton.whole_suite import SUITE_CASES
 
 
 def start_interpreter():
-    assert "triton" not in sys.modules
-    os.environ["TRITON_INTERPRET"] = "1"
+    assert os.environ.get("TRITON_INTERPRET") == "1", "Set TRITON_INTERPRET=1 before Python starts."
     torch.set_num_threads(1)
     # torch.empty then returns NaN or the largest integer, which shows what a kernel leaves unwritten.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
+    _adapt_interpreter()
+
+
+def _adapt_interpreter():
+    from triton.runtime import interpreter
+
+    from tests.triton.memory_watch import watch_memory
+
+    watch_memory()
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch(tensor, scope):
+        patch_tensor(tensor, scope)
+        # Triton 3.6 reads a loop's bound with int(array), which NumPy 2.4 refuses.
+        scope.set_attr(tensor, "__index__", lambda value: value.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch
 
 
 def failure(case):
@@ -30,7 +47,7 @@ def failure(case):
 def main(word=""):
     """Print each case's name and its failure, if any, as one line of JSON."""
     start_interpreter()
-    failures = {case.name: failure(case) for case in all_cases() if word in case.name}
+    failures = {case.name: failure(case) for case in (*all_cases(), *SUITE_CASES) if word in case.name}
     for name, text in failures.items():
         if text:
             print(name, text, file=sys.stderr)

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,21 +11,24 @@ pytest.importorskip("triton")
 
 from tests.triton.ahead_of_time import record_launches
 from tests.triton.harness import all_cases, moved
+from tests.triton.whole_suite import SUITE_CASES
 from torchseg_metrics._kernels import backend
 
 every_case = pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+every_case_and_suite = pytest.mark.parametrize("case", all_cases() + SUITE_CASES, ids=lambda case: case.name)
 
 
 @pytest.fixture(scope="module")
 def interpreted():
     command = [sys.executable, "-m", "tests.triton.interpret"]
-    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    environment = {**os.environ, "TRITON_INTERPRET": "1"}
+    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
 
-@every_case
-def test_interpreted_kernels_match_plain_torch(case, interpreted):
+@every_case_and_suite
+def test_interpreted_kernels_match_the_cpu(case, interpreted):
     assert interpreted[case.name] is None, interpreted[case.name]
 
 
@@ -47,8 +51,8 @@ def test_other_sizes_compile_nothing_new(case):
 
 
 @pytest.mark.cuda
-@every_case
-def test_card_matches_plain_torch_every_time(case):
+@every_case_and_suite
+def test_card_matches_the_cpu_every_time(case):
     for shape in (*case.shapes, *case.large_shapes):
         case.compare(shape, "cuda", repeats=10)
 

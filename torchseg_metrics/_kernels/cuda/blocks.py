@@ -72,9 +72,7 @@ def _count(
 
 
 @triton.jit
-def _count_tile(
-    maps: tl.tensor, label: tl.tensor, top: tl.tensor, left: tl.tensor, tile: tl.tensor
-) -> tl.tensor:
+def _count_tile(maps: tl.tensor, label: tl.tensor, top: tl.tensor, left: tl.tensor, tile: tl.tensor) -> tl.tensor:
     return _count(maps, label, top, left, tile, tl.arange(0, 64), 16)
 
 
@@ -82,9 +80,7 @@ def _count_tile(
 def _around(top: tl.tensor, left: tl.tensor, block: tl.tensor) -> tl.tensor:
     """The corners of 3x3 blocks, as a vector of 16 whose spare entries lie outside the image."""
     place = tl.arange(0, 16)
-    return tl.where(place < 9, top + (place // 3 - 1) * block[0], -block[0]), left + (place % 3 - 1) * block[
-        1
-    ]
+    return tl.where(place < 9, top + (place // 3 - 1) * block[0], -block[0]), left + (place % 3 - 1) * block[1]
 
 
 @triton.jit
@@ -151,7 +147,7 @@ def _correlated(
 ) -> tl.tensor:
     """ME, for a block whose ER exceeds T."""
     tops, lefts = _around(top, left, block)
-    counts, _next = _count(maps, label, tops, lefts, block, tl.arange(0, 8)[:, None], 1)
+    counts, _next = _count(maps, label, tops, lefts, block, tl.arange(0, 2)[:, None], 2)
     wrong, total, size = _terms(counts, PART)
     if PART == _FOREGROUND:
         size = tl.where(_in_foreground(maps, label, top, left, block, tile), size, 0)
@@ -277,9 +273,7 @@ def block_sums(
     exponent: float,
 ) -> Tensor:
     images, height, width = target.shape
-    small, big = (
-        layout.block_rule(h * w, noise_ratio, exponent) for h, w in (foreground_block, background_block)
-    )
+    small, big = (layout.block_rule(h * w, noise_ratio, exponent) for h, w in (foreground_block, background_block))
     down, across = ceil_div(height, background_block[0]), ceil_div(width, background_block[1])
     table = counter_copies(target, 3, 3, classes + 1)
     launch(

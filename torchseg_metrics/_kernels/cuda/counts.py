@@ -10,8 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from torchseg_metrics._kernels.cuda.launch import Pointer, ceil_div, kernel, launch, split_program
-from torchseg_metrics._kernels.dispatch import backend
-from torchseg_metrics._kernels.plain import counts as plain
+from torchseg_metrics._kernels.cuda.pairs import sparse_joint_counts
 
 _THREADS, _TILE = tl.constexpr(32), tl.constexpr(512)
 _CELLS_LISTED = tl.constexpr(256)
@@ -27,18 +26,14 @@ def counter_copies(labels: Tensor, *shape: int) -> Tensor:
 
 
 @triton.jit
-def _either_side(
-    labels: Pointer, index: tl.tensor, first: tl.tensor, end: tl.tensor, void: tl.tensor
-) -> tl.tensor:
+def _either_side(labels: Pointer, index: tl.tensor, first: tl.tensor, end: tl.tensor, void: tl.tensor) -> tl.tensor:
     """The codes just before and at an index. Outside ``first:end`` is void, which ends the last run."""
     before = tl.load(labels + index - 1, (index > first) & (index <= end), other=void)
     return before.to(tl.int32), tl.load(labels + index, index < end, other=void).to(tl.int32)
 
 
 @triton.jit
-def _changes(
-    labels: Pointer, index: tl.tensor, first: tl.tensor, end: tl.tensor, void: tl.tensor
-) -> tl.tensor:
+def _changes(labels: Pointer, index: tl.tensor, first: tl.tensor, end: tl.tensor, void: tl.tensor) -> tl.tensor:
     before, here = _either_side(labels, index, first, end, void)
     return before != here
 
@@ -148,8 +143,7 @@ def _list_cells(counts: Pointer, table: Pointer, parts: tl.int32, copies: tl.int
 
 def joint_counts(preds: Tensor, target: Tensor, classes: int | None, void: int | None) -> Tensor:
     if classes is None or (classes + 1) ** 2 > max(target.shape[1:].numel(), _SMALL_TABLE):
-        with backend("torch"):
-            return plain.joint_counts(preds, target, classes, void)
+        return sparse_joint_counts(preds, target, classes, void)
     counts = _count(preds, target, classes + 1, pairs=True)
     images, copies, codes, _ = counts.shape
     table, parts = counts.new_empty(images, 3, codes**2), ceil_div(codes**2, _CELLS_LISTED.value)

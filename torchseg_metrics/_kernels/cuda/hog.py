@@ -40,9 +40,7 @@ def _count_gradients(
     )
     inside = (y <= last_y) & (x <= last_x)
     here = flags + (image * height + y) * width + x
-    dx = boundary_at(here + tl.where(x < last_x, 1, 0), inside) - boundary_at(
-        here + tl.where(x > 0, -1, 0), inside
-    )
+    dx = boundary_at(here + tl.where(x < last_x, 1, 0), inside) - boundary_at(here + tl.where(x > 0, -1, 0), inside)
     dy = boundary_at(here + tl.where(y < last_y, width, 0), inside) - boundary_at(
         here + tl.where(y > 0, -width, 0), inside
     )

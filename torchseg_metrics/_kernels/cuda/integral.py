@@ -26,9 +26,7 @@ def _sum_rows(flags: Pointer, integral: Pointer, height: tl.int32, width: tl.int
 
 
 @kernel
-def _sum_columns(
-    rows: Pointer, integral: Pointer, height: tl.int32, width: tl.int32, strips: tl.int32
-) -> None:
+def _sum_columns(rows: Pointer, integral: Pointer, height: tl.int32, width: tl.int32, strips: tl.int32) -> None:
     image, strip = split_program(strips)
     x = strip * _STRIP_COLUMNS + tl.arange(0, _STRIP_COLUMNS)[None, :]
     carried = tl.zeros([1, _STRIP_COLUMNS], tl.int32)
@@ -51,9 +49,7 @@ def boundary_integral(flags: Tensor) -> Tensor:
 
 
 @triton.jit
-def box_sum(
-    boxes: tl.tensor, top: tl.tensor, bottom: tl.tensor, left: tl.tensor, right: tl.tensor
-) -> tl.tensor:
+def box_sum(boxes: tl.tensor, top: tl.tensor, bottom: tl.tensor, left: tl.tensor, right: tl.tensor) -> tl.tensor:
     """Rows ``top:bottom`` and columns ``left:right``, for ``boxes`` = (one integral image, H, W)."""
     integral, height, width = boxes
     above = integral + tl.minimum(tl.maximum(top, 0), height).to(tl.int64) * (width + 1)

@@ -45,9 +45,7 @@ def _octave() -> tl.tensor:
 
 
 @triton.jit
-def _tile(
-    extents: Pointer, maxima: Pointer, step: tl.tensor, rows: tl.tensor, columns: tl.tensor
-) -> tl.tensor:
+def _tile(extents: Pointer, maxima: Pointer, step: tl.tensor, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
     """This program's image and first grid position, the grid's size within the extents, and its maxima."""
     across = tl.cdiv(columns, _COLUMNS)
     image, tile = split_program(tl.cdiv(rows, _ROWS) * across)
@@ -149,9 +147,7 @@ def _list_peaks(
                     & (column + right >= 0)
                     & (column + right < used_columns)
                 )
-                peak &= strength >= tl.abs(
-                    tl.load(here + down * columns + right, candidate & exists, other=0)
-                )
+                peak &= strength >= tl.abs(tl.load(here + down * columns + right, candidate & exists, other=0))
         peaks = tl.sum(peak.to(tl.int32))
         if peaks > 0:
             # Programs take their stretch of the list in any order, which the ranks do not depend on.

@@ -170,9 +170,7 @@ def _threshold_run(
 ) -> None:
     score = _at_least_float32(_load_run(scores, length, WIDE))
     readable = tl.where(probabilities != 0, (score >= 0) & (score <= 1), score == score)
-    _store_run(
-        labels, tl.where(readable, (score > cut.to(score.dtype)).to(tl.int32), unreadable), length, WIDE
-    )
+    _store_run(labels, tl.where(readable, (score > cut.to(score.dtype)).to(tl.int32), unreadable), length, WIDE)
 
 
 @kernel
@@ -262,13 +260,7 @@ def _encode(
     start += image * pixels
     target, pred_codes, target_codes = target + start, pred_codes + start, target_codes + start
     run = (preds, target, pred_codes, target_codes, faults, length, classes, ignores, ignore_index)
-    if (
-        (length == _RUN)
-        & is_aligned(preds)
-        & is_aligned(target)
-        & is_aligned(pred_codes)
-        & is_aligned(target_codes)
-    ):
+    if (length == _RUN) & is_aligned(preds) & is_aligned(target) & is_aligned(pred_codes) & is_aligned(target_codes):
         _encode_run(*run, True)
     else:
         _encode_run(*run, False)

@@ -4,16 +4,16 @@ import inspect
 import struct
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-Pointer = tl.tensor
+Pointer: TypeAlias = tl.tensor
 # Triton would round a Python float to float32, so ``launch`` sends its bits and ``as_float64`` reads them.
-Float64Bits = tl.int64
+Float64Bits: TypeAlias = tl.int64
 
 _ARGUMENT_TYPES = (Pointer, tl.int32, tl.int64, tl.constexpr)
 

@@ -1,0 +1,46 @@
+"""Every measure at once, on Triton against the default CPU back end."""
+
+from functools import partial
+
+import torch
+from torch.nn.functional import one_hot
+
+from tests.triton.harness import Case
+from tests.triton.masks import code_maps
+from torchseg_metrics import SegmentationSuite
+
+
+def suite_results(preds, target, options):
+    suite = SegmentationSuite(**options).to(preds.device)
+    suite.update(preds, target)
+    return {key: value.cpu() for key, value in suite.compute().items()}
+
+
+def class_logits(shape):
+    preds, target = (codes.long() for codes in code_maps(shape, 3, noise=0.01, side=14))
+    logits = one_hot(preds % 3, 3).movedim(-1, 1) + torch.rand(shape[0], 3, *shape[1:])
+    options = {"num_classes": 3, "ignore_index": 255, "spatial_dims": len(shape) - 1, "per_class": True}
+    return logits.bfloat16(), target.masked_fill(target == 4, 255), options
+
+
+def object_probabilities(shape):
+    preds, target = code_maps(shape, 3, noise=0.01, side=14)
+    return (preds == 1) * 0.5 + torch.rand(shape) / 2, target == 1, {}
+
+
+def superpixels(shape):
+    preds, target = (codes.long() * 2**40 - 3 for codes in code_maps(shape, 7, noise=0.01))
+    return preds, target, {"metrics": ["variation_of_information", "segmentation_covering", "contour_f1"]}
+
+
+def suite_case(label, arguments, shape, large_shape):
+    check = partial(torch.testing.assert_close, rtol=1e-6, atol=1e-7, equal_nan=True)
+    return Case(label, suite_results, arguments, (shape,), (large_shape,), check, reference="auto")
+
+
+SUITE_CASES = [
+    suite_case("logits", class_logits, (2, 23, 29), (3, 511, 1023)),
+    suite_case("volume", class_logits, (1, 3, 9, 11), (2, 40, 90, 110)),
+    suite_case("binary", object_probabilities, (1, 21, 31), (3, 480, 854)),
+    suite_case("any-ids", superpixels, (1, 15, 17), (2, 321, 481)),
+]
