@@ -1,0 +1,160 @@
+"""From label maps to coloured panels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from matplotlib import colormaps
+from matplotlib.colors import hsv_to_rgb
+from matplotlib.figure import Figure
+from torch import Tensor
+from torchvision.utils import draw_segmentation_masks
+
+from torchseg_metrics._inputs import Pairs, Reading
+from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
+from torchseg_metrics.functional.block import BlockMeasure
+from torchseg_metrics.plots._scenes import Scenes
+from torchseg_metrics.plots._sheet import Colour, Row, filled, sheet
+
+WHITE, DARK, RIGHT, VOID = (255, 255, 255), (45, 45, 50), (228, 228, 228), (150, 150, 150)
+# Each runs from a block error of 0 to one of 1. Blue and orange stay apart for colour-blind readers.
+MISS = ((110, 180, 240), (8, 48, 140))
+FALSE_ALARM = ((255, 180, 90), (175, 35, 0))
+CONFUSION = ((215, 150, 225), (95, 15, 120))
+
+_MOST_LEGEND_CLASSES = 24
+_GOLDEN = (5**0.5 - 1) / 2
+
+Legend = list[tuple[str, Colour]]
+
+
+def palette(count: int) -> Tensor:
+    """uint8 (count, 3) colours, none of them grey. A label's colour does not depend on the count."""
+    steps = torch.arange(count, dtype=torch.float64)
+    hsv = torch.stack([steps * _GOLDEN % 1, 0.45 + 0.2 * (steps % 3), 0.95 - 0.25 * (steps % 2)], dim=1)
+    colours = torch.from_numpy(hsv_to_rgb(hsv.numpy()))
+    tableau = [colormaps["tab20"](index)[:3] for index in (*range(0, 20, 2), *range(1, 20, 2)) if index // 2 != 7]
+    colours[: len(tableau)] = torch.tensor(tableau)[:count]
+    return (colours * 255).round().to(torch.uint8)
+
+
+def _painted(panel: Tensor, mask: Tensor, colour: Colour) -> Tensor:
+    return draw_segmentation_masks(panel, mask, alpha=1, colors=colour)
+
+
+def _class_colours(reading: Reading, channels: int) -> Tensor:
+    if reading.multilabel:
+        return palette(channels)
+    objects = palette(reading.num_classes - 1) if reading.num_classes else torch.tensor([WHITE], dtype=torch.uint8)
+    return torch.cat([torch.tensor([DARK], dtype=torch.uint8), objects])
+
+
+def _label_panel(codes: Tensor, reading: Reading) -> Tensor:
+    colours = _class_colours(reading, len(codes))
+    if reading.multilabel:
+        # Overlapping masks get the mean of their colours.
+        mix, layers = torch.zeros(3, *codes.shape[1:], dtype=torch.int32), (codes == 1).sum(dim=0)
+        for colour, channel in zip(colours, codes, strict=True):
+            mix += colour[:, None, None] * (channel == 1)
+        panel = _painted((mix // layers.clamp(min=1)).to(torch.uint8), layers == 0, DARK)
+        return _painted(panel, (codes == reading.void).all(dim=0), VOID)
+    no_class = WHITE if reading.has_class_axis else DARK
+    return torch.cat([colours, colours.new_tensor([no_class, VOID])]).T[:, codes[0].long()]
+
+
+def _class_legend(shown: Sequence[Tensor], reading: Reading, names: Sequence[str] | None) -> Legend:
+    if not reading.has_class_axis:
+        return []
+    colours = _class_colours(reading, len(shown[0])).tolist()
+    if names is not None and len(names) != len(colours):
+        raise ValueError(f"class_names needs {len(colours)} names, one for each class; got {len(names)}.")
+    areas = torch.zeros(len(colours) + 2, dtype=torch.int64)
+    for codes in shown:
+        counts = (codes == 1).sum(dim=(1, 2)) if reading.multilabel else codes.flatten().bincount()
+        areas[: len(counts)] += counts
+    largest = areas[:-2].argsort(descending=True, stable=True)[:_MOST_LEGEND_CLASSES]
+    labels = sorted(largest[areas[largest] > 0].tolist())
+    legend = [(f"class {label}" if names is None else names[label], tuple(colours[label])) for label in labels]
+    return legend + [("no class", WHITE)] * bool(areas[-2])
+
+
+def _error_panel(pairs: Pairs, block: BlockMeasure) -> Tensor:
+    preds, target, reading = pairs.preds, pairs.target, pairs.reading
+    predicted, actual = ((codes > 0) & (codes < pairs.classes) for codes in (preds, target))
+    wrong = (preds != target) & (predicted | actual | (not pairs.only_objects))
+    if reading.multilabel:
+        wrong[list(reading.unscored_classes)] = False
+    # A background pixel with no class is a miss of class 0.
+    missed, alarm = (wrong & (actual | ~predicted)).any(dim=0), (wrong & predicted).any(dim=0)
+    panel = _painted(filled(WHITE, target), actual.any(dim=0), RIGHT)
+    panel = _painted(panel, (target == reading.void).all(dim=0), VOID)
+    shades = block.pixel_errors(pairs)[0, 0].nan_to_num(0.0).amax(dim=-1).float()
+    for mask, ramp in ((missed, MISS), (alarm, FALSE_ALARM), (missed & alarm, CONFUSION)):
+        light, dark = torch.tensor(ramp, dtype=torch.float32)[..., None]
+        panel[:, mask] = light.lerp(dark, shades[mask]).round().to(torch.uint8)
+    return panel
+
+
+def _error_legend(reading: Reading) -> Legend:
+    if reading.multilabel:
+        names = ["miss", "false alarm", "both"]
+    elif (reading.num_classes or 2) > 2:
+        names = ["miss (taken for class 0)", "false alarm (on class 0)", "another wrong class"]
+    else:
+        names = ["miss", "false alarm"]
+    middles = torch.tensor([MISS, FALSE_ALARM, CONFUSION]).sum(dim=1) // 2
+    return [(name, tuple(colour)) for name, colour in zip(names, middles.tolist(), strict=False)]
+
+
+def _class_panels(pairs: Pairs, block: BlockMeasure) -> dict[str, Tensor]:
+    return {
+        "Target": _label_panel(pairs.target, pairs.reading),
+        "Prediction": _label_panel(pairs.preds, pairs.reading),
+        "Errors (darker: higher block error)": _error_panel(pairs, block),
+    }
+
+
+_BOUNDARY_LEGEND: Legend = [
+    ("boundary in the target only", (20, 100, 210)),
+    ("in the prediction only", (240, 120, 10)),
+    ("in both", DARK),
+]
+
+
+def _region_panels(pairs: Pairs) -> dict[str, Tensor]:
+    void = pairs.reading.void
+    skipped = torch.zeros_like(pairs.target[0], dtype=torch.bool) if void is None else pairs.target[0].long() == void
+    panels = {}
+    for caption, ids in (("Target", pairs.target[0]), ("Prediction", pairs.preds[0])):
+        regions, places = ids.unique(return_inverse=True)
+        panels[caption] = _painted(palette(len(regions)).T[:, places], skipped, VOID)
+    predicted, actual = (pairs.edge_flags()[:, 0] & BETWEEN_LABELS).bool()
+    boundaries = _painted(filled(WHITE, skipped), skipped, VOID)
+    for mask, (_, colour) in zip((actual, predicted, actual & predicted), _BOUNDARY_LEGEND, strict=True):
+        boundaries = _painted(boundaries, mask, colour)
+    return {**panels, "Boundaries": boundaries}
+
+
+def draw_scenes(
+    scenes: Sequence[Scenes],
+    titles: Sequence[str],
+    reading: Reading,
+    block: BlockMeasure,
+    class_names: Sequence[str] | None = None,
+) -> Figure:
+    """A row for each scene, given as a batch of one on the CPU. Region ids get boundaries in place of errors."""
+    reading, rows, shown = replace(reading, spatial_dims=2, spacing=None), [], []
+    for scene, title in zip(scenes, titles, strict=True):
+        height, width, aspect, axis, index = scene.layout[0].tolist()
+        preds, target, photo = (part[..., : int(height), : int(width)].contiguous() for part in scene[:3])
+        pairs = Pairs(preds[None], target[None], reading, None)
+        panels = {"Image": photo[0]} if photo.numel() else {}
+        panels |= _region_panels(pairs) if reading.any_ids else _class_panels(pairs, block)
+        where = f"slice {index:.0f} of axis {axis:.0f}" if axis >= 0 else ""
+        rows.append(Row(panels, ", ".join(filter(None, (title, where))), aspect))
+        shown += [pairs.preds, pairs.target]
+    has_void = reading.void is not None and any((codes.long() == reading.void).any() for codes in shown[1::2])
+    void: Legend = [("void", VOID)] * has_void
+    if reading.any_ids:
+        return sheet(rows, [_BOUNDARY_LEGEND + void])
+    return sheet(rows, [_error_legend(reading) + void, _class_legend(shown, reading, class_names)])

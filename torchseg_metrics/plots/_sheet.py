@@ -1,0 +1,107 @@
+"""Rows of panels on a figure, with literal text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import torch
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+Colour: TypeAlias = tuple[int, int, int]
+
+INK = "#222222"
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
+"""Text options under which a name such as ``$x_1$`` stays as it is."""
+
+MOST_ROWS = 64
+
+# In inches.
+_PANEL, _GAP, _LINE = 3.0, 0.12, 0.24
+_DPI = 110
+_MOST_SIDE = 1024
+
+
+@dataclass
+class Row:
+    """Captioned uint8 (3, H, W) panels of one size. ``aspect`` is a pixel's height over its width."""
+
+    panels: dict[str, Tensor]
+    title: str = ""
+    aspect: float = 1.0
+
+    @property
+    def shape(self) -> float:
+        """A panel's height over its width, within what stays visible."""
+        height, width = next(iter(self.panels.values())).shape[1:]
+        return min(max(self.aspect * height / width, 1 / 12), 12)
+
+
+def shortened(text: object, length: int) -> str:
+    """One line of at most ``length`` characters. The middle goes, since paths differ at their ends."""
+    line = "".join(character if character.isprintable() else " " for character in str(text))
+    return line if len(line) <= length else f"{line[: length // 3]}…{line[length // 3 + 1 - length :]}"
+
+
+def blank_figure(width: float, height: float, **options: Any) -> Figure:
+    """A white figure outside pyplot."""
+    figure = Figure(figsize=(width, height), dpi=_DPI, facecolor="white", **{"layout": "none", **options})
+    FigureCanvasAgg(figure)
+    return figure
+
+
+def _show(axes: Axes, panel: Tensor) -> None:
+    height, width = panel.shape[1:]
+    if max(height, width) > _MOST_SIDE:
+        size = [max(1, side * _MOST_SIDE // max(height, width)) for side in (height, width)]
+        panel = interpolate(panel[None], size=size, mode="bilinear", antialias=True)[0]
+    # Enlarged pixels stay square; shrunken ones are averaged, so that no thin error drops out.
+    interpolation = "nearest" if max(height, width) <= _PANEL * _DPI else "hanning"
+    extent = (-0.5, width - 0.5, height - 0.5, -0.5)
+    axes.imshow(panel.permute(1, 2, 0).numpy(), aspect="auto", interpolation=interpolation, extent=extent)
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(color="#bbbbbb", linewidth=0.6)
+
+
+def sheet(rows: Sequence[Row], legends: Sequence[Sequence[tuple[str, Colour]]] = (), *, zoom: float = 1) -> Figure:
+    """The rows from top to bottom, then each legend. The figure's axes are the panels, in reading order."""
+    panel = _PANEL * zoom
+    width = max(len(row.panels) for row in rows) * (panel + _GAP) + _GAP
+    heights = [panel * min(row.shape, 1) for row in rows]
+    legends = [[(shortened(name, 48), colour) for name, colour in legend] for legend in legends if legend]
+    columns = [max(1, int(width / (0.55 + 0.07 * max(len(name) for name, _ in legend)))) for legend in legends]
+    lines = [-(-len(legend) // count) for legend, count in zip(legends, columns, strict=True)]
+    text_lines = len(rows) + sum(bool(row.title) for row in rows) + sum(lines)
+    height = sum(heights) + _LINE * text_lines + _GAP * (len(rows) + 1)
+
+    figure, top = blank_figure(width, height), height - _GAP
+    for row, tall in zip(rows, heights, strict=True):
+        if row.title:
+            title = shortened(row.title, int(width * 10))
+            figure.text(_GAP / width, top / height, title, va="top", size=11, weight="bold", **LITERAL)
+            top -= _LINE
+        top -= _LINE + tall
+        for column, (caption, pixels) in enumerate(row.panels.items()):
+            left = _GAP + column * (panel + _GAP)
+            axes = figure.add_axes((left / width, top / height, tall / row.shape / width, tall / height))
+            axes.set_title(caption, loc="left", y=1, size=9.5, pad=4, **LITERAL)
+            _show(axes, pixels)
+        top -= _GAP
+    for legend, count, needed in zip(legends, columns, lines, strict=True):
+        patches = [Patch(facecolor=[part / 255 for part in colour], edgecolor="#bbbbbb") for _, colour in legend]
+        place = {"loc": "upper left", "bbox_to_anchor": (_GAP / width, top / height), "borderaxespad": 0}
+        style = {"fontsize": 9, "frameon": False, "borderpad": 0, "handlelength": 1.2, "columnspacing": 1.4}
+        box = figure.legend(patches, [""] * len(legend), ncols=min(count, len(legend)), **place, **style)
+        for text, (name, _) in zip(box.get_texts(), legend, strict=True):
+            text.set(text=name, **LITERAL)
+        top -= _LINE * needed
+    return figure
+
+
+def filled(colour: Colour, like: Tensor) -> Tensor:
+    """A uint8 (3, H, W) panel of one colour, as large as the last two axes of ``like``."""
+    return torch.tensor(colour, dtype=torch.uint8)[:, None, None].expand(3, *like.shape[-2:])

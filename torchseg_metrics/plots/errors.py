@@ -1,0 +1,99 @@
+"""Where a prediction is wrong."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from torchseg_metrics._inputs import FaultLog, Images, InputOptions, Reading, Spacing
+from torchseg_metrics.functional._measure import split_options
+from torchseg_metrics.functional.block import BlockMeasure, BlockOptions
+from torchseg_metrics.functional.overlap import IoUMeasure
+from torchseg_metrics.functional.partition import RandMeasure
+from torchseg_metrics.plots._panels import draw_scenes
+from torchseg_metrics.plots._scenes import Scenes, read_scenes
+from torchseg_metrics.plots._sheet import MOST_ROWS
+
+
+def _one_by_one(
+    preds: Images, target: Images, images: Images | None, spacing: Spacing | None, reading: Reading, titles: int | None
+) -> list[Scenes]:
+    batches = [batch.cpu() for batch in read_scenes(preds, target, images, spacing, FaultLog(reading, at_once=True))]
+    scenes = [batch.take(slice(place, place + 1)) for batch in batches for place in range(len(batch.layout))]
+    if titles is not None and titles != len(scenes):
+        raise ValueError(
+            f"Got {len(scenes)} images where {titles} can be drawn. error_rows takes a batch, with one title for "
+            "each image; for a volume pass spatial_dims=3, and for one-hot masks multilabel=True."
+        )
+    if not 1 <= len(scenes) <= MOST_ROWS:
+        raise ValueError(f"A picture has 1 to {MOST_ROWS} rows, but got {len(scenes)} images.")
+    return scenes
+
+
+def error_rows(
+    preds: Images,
+    target: Images,
+    *,
+    images: Images | None = None,
+    titles: Sequence[str] | None = None,
+    class_names: Sequence[str] | None = None,
+    **options: Unpack[BlockOptions],
+) -> Figure:
+    """``error_picture`` for a batch or a list of up to 64 images, one in each row."""
+    block, inputs = split_options(BlockMeasure, options)
+    reading = IoUMeasure().reading({**inputs, "spacing": None})
+    scenes = _one_by_one(preds, target, images, inputs.get("spacing"), reading, None if titles is None else len(titles))
+    return draw_scenes(scenes, [str(title) for title in titles or [""] * len(scenes)], reading, block, class_names)
+
+
+def error_picture(
+    preds: Tensor,
+    target: Tensor,
+    *,
+    image: Tensor | None = None,
+    title: str | None = None,
+    class_names: Sequence[str] | None = None,
+    **options: Unpack[BlockOptions],
+) -> Figure:
+    """One image's target, prediction, and misses and false alarms shaded by their block error.
+
+    With several classes, class 0 stands for the background, and a mix-up of two others has a third colour.
+    A volume is shown by its slice with the most wrong voxels, across its shortest axis. Of several
+    references, the first is shown.
+
+    Args:
+        preds: One image's labels or scores.
+        target: Its labels.
+        image: (C, H, W) or (H, W), to show beside them; with a depth axis for a volume. Three channels are
+            RGB, and of any other number the first is shown. Unless it is uint8, it is stretched to full
+            contrast, so it may be normalised.
+        title: Shown as it is.
+        class_names: One for each class, for the legend.
+        **options: The input options, and those of the block error.
+
+    Example:
+        >>> target = torch.zeros(48, 64, dtype=torch.bool)
+        >>> target[12:36, 16:48] = True
+        >>> [axes.get_title("left") for axes in error_picture(target.roll(4, 1), target).axes]
+        ['Target', 'Prediction', 'Errors (darker: higher block error)']
+    """
+    return error_rows(preds, target, images=image, titles=[title or ""], class_names=class_names, **options)
+
+
+def region_picture(
+    preds: Tensor,
+    target: Tensor,
+    *,
+    image: Tensor | None = None,
+    title: str | None = None,
+    **options: Unpack[InputOptions],
+) -> Figure:
+    """One image's regions, with any integer ids, and the two boundary maps laid over each other.
+
+    Colours only tell one map's regions apart. A volume is shown by the slice whose boundaries differ most.
+    The arguments are those of ``error_picture``; ``ignore_index`` marks void.
+    """
+    reading = RandMeasure().reading({**options, "spacing": None, "num_classes": None})
+    scenes = _one_by_one(preds, target, image, options.get("spacing"), reading, 1)
+    return draw_scenes(scenes, [str(title or "")], reading, BlockMeasure())
