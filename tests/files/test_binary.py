@@ -1,0 +1,154 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.files.writers import BOX, IDS, MOVED, channels, paletted, png, read, save
+from torchseg_metrics.files.binary import BinaryReader
+
+WHITE = BOX * 255
+BLACK_RED = [(0, 0, 0), (128, 0, 0)]
+WITH_VOID = np.where(MOVED > BOX, 255, BOX).astype(np.uint8)
+
+FORMS = {
+    "0-255": lambda d: save(d / "a.png", WHITE),
+    "0-1": lambda d: save(d / "a.png", BOX),
+    "1-bit": lambda d: save(d / "a.png", BOX > 0),
+    "2-bit": lambda d: png(d / "a.png", BOX * 3, 2),
+    "2-bit 0-1": lambda d: png(d / "a.png", BOX, 2),
+    "4-bit": lambda d: png(d / "a.png", BOX * 15, 4),
+    "16-bit": lambda d: png(d / "a.png", BOX * np.uint16(65535), 16),
+    "16-bit 0-255": lambda d: png(d / "a.png", WHITE, 16),
+    "16-bit 0-1": lambda d: png(d / "a.png", BOX, 16),
+    "16-bit RGB 0-1": lambda d: png(d / "a.png", channels(BOX, BOX, BOX), 16),
+    "16-bit grey and alpha": lambda d: png(d / "a.png", channels(WHITE, 65535, dtype=np.uint16), 16),
+    "RGB": lambda d: save(d / "a.png", channels(WHITE, WHITE, WHITE)),
+    "blue": lambda d: save(d / "a.png", channels(0, 0, WHITE)),
+    "dark red": lambda d: save(d / "a.png", channels(BOX * 128, 0, 0)),
+    "opaque RGBA": lambda d: save(d / "a.png", channels(WHITE, WHITE, WHITE, 255)),
+    "unrelated alpha": lambda d: save(d / "a.png", channels(WHITE, MOVED * 255)),
+    "white, cut out by alpha": lambda d: save(d / "a.png", channels(255, 255, 255, WHITE)),
+    "black, cut out by alpha": lambda d: save(d / "a.png", channels(0, WHITE)),
+    "palette": lambda d: save(d / "a.png", paletted(BOX, BLACK_RED)),
+    "4-bit palette": lambda d: save(d / "a.png", paletted(BOX, BLACK_RED), bits=4),
+    "dark palette": lambda d: save(d / "a.png", paletted(BOX, [(0, 0, 0), (0, 0, 9)])),
+    "white first": lambda d: save(d / "a.png", paletted(1 - BOX, [(255,) * 3, (0,) * 3])),
+    "grey ramp 0-1": lambda d: save(d / "a.png", Image.fromarray(BOX).convert("P")),
+    "placeholder palette": lambda d: save(d / "a.png", paletted(BOX, [(0, 0, 0)] * 2)),
+    "palette alpha": lambda d: save(d / "a.png", paletted(BOX, [(255, 0, 0)] * 2), transparency=0),
+    "JPEG": lambda d: save(d / "a.JPEG", channels(WHITE, WHITE, WHITE)),
+    "CMYK JPEG": lambda d: save(d / "a.jpg", Image.fromarray(WHITE).convert("CMYK")),
+    "BMP": lambda d: save(d / "a.bmp", WHITE),
+    "1-bit BMP": lambda d: save(d / "a.bmp", BOX > 0),
+    "GIF": lambda d: save(d / "a.gif", WHITE),
+    "GIF 0-1": lambda d: save(d / "a.gif", BOX),
+    "bool TIFF": lambda d: save(d / "a.tif", BOX > 0),
+    "fax TIFF": lambda d: save(d / "a.png", BOX > 0, format="TIFF", compression="group4").rename(d / "a.tif"),
+    "white-is-zero TIFF": lambda d: save(d / "a.tif", 255 - WHITE, photometric="miniswhite"),
+    "RGBA TIFF": lambda d: save(d / "a.tif", channels(0, WHITE, 0, 255), photometric="rgb"),
+    "planar TIFF": lambda d: save(
+        d / "a.tif", np.stack([WHITE] * 3), photometric="rgb", planarconfig="separate", metadata=None
+    ),
+    "palette TIFF": lambda d: save(d / "a.png", paletted(BOX, BLACK_RED), format="TIFF").rename(d / "a.tif"),
+    "float TIFF": lambda d: save(d / "a.tif", BOX * np.float32(0.7) + np.float32(0.1)),
+    "bool array": lambda d: save(d / "a.npy", BOX > 0),
+    "int64 array": lambda d: save(d / "a.npy", WHITE.astype(np.int64)),
+    "int8 array": lambda d: save(d / "a.npy", BOX.astype(np.int8)),
+    "float16 array": lambda d: save(d / "a.npy", BOX.astype(np.float16)),
+    "floats to 255": lambda d: save(d / "a.npy", WHITE.astype(float)),
+    "floats that overshoot": lambda d: save(d / "a.nii.gz", BOX * 1.000002 - 1e-6),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("is_target", [False, True])
+@pytest.mark.filterwarnings("error")
+def test_every_form_of_one_mask(tmp_path, form, is_target):
+    np.testing.assert_array_equal(read(BinaryReader(is_target), FORMS[form](tmp_path)), [BOX])
+
+
+def read_arrays(folder, *arrays, is_target=False, **options):
+    paths = [save(folder / f"{index}.npy", values) for index, values in enumerate(arrays)]
+    return read(BinaryReader(is_target, **options), *paths)
+
+
+@pytest.mark.parametrize(("threshold", "first"), [(0.5, 128), (0.2, 52), (0.6, 154), (0.0, 1), (1.0, 256)])
+def test_an_object_pixel_is_above_the_threshold(tmp_path, threshold, first):
+    ramp = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    forms = ramp, ramp.astype(np.uint16) * 257
+    np.testing.assert_array_equal(read_arrays(tmp_path, *forms, threshold=threshold), [ramp.astype(int) >= first] * 2)
+
+
+def test_full_scale_belongs_to_the_folder(tmp_path):
+    soft = np.where(MOVED, 200, BOX * 90).astype(np.uint8)
+    np.testing.assert_array_equal(read_arrays(tmp_path, BOX, soft), [0 * BOX, MOVED])
+
+
+def test_each_stored_type_has_its_own_full_scale(tmp_path):
+    forms = WHITE, BOX * np.uint16(65535), BOX * 0.9, BOX > 0
+    np.testing.assert_array_equal(read_arrays(tmp_path, *forms), [BOX] * 4)
+
+
+def test_a_faint_prediction_is_empty(tmp_path):
+    assert not read_arrays(tmp_path, BOX * 100)[0].any()
+
+
+def test_a_wholly_transparent_picture_is_empty(tmp_path):
+    path = save(tmp_path / "a.png", channels(255, 255, 255, 0 * BOX))
+    assert not read(BinaryReader(False), path)[0].any()
+
+
+@pytest.mark.parametrize("is_target", [False, True])
+@pytest.mark.parametrize(
+    ("arrays", "cure"),
+    [
+        ([WITH_VOID], "--ignore-index 255"),
+        ([BOX, WHITE], "--ignore-index 255"),
+        ([IDS], "`classes`"),
+        ([IDS.astype(np.float32)], "`classes`"),
+        ([np.where(MOVED, 255, IDS * 5)], "`classes`"),
+        ([IDS * np.uint16(300)], "`regions`"),
+        ([BOX * 8.0 - 4], "--from-logits"),
+        ([np.where(BOX, np.nan, 0)], "NaN"),
+    ],
+)
+def test_what_cannot_be_a_binary_mask(tmp_path, arrays, cure, is_target):
+    with pytest.raises(ValueError, match=rf"0\.npy.*{cure}"):
+        read_arrays(tmp_path, *arrays, is_target=is_target)
+
+
+def test_instance_ids_past_half_scale_are_no_soft_target(tmp_path):
+    ids = np.arange(200, dtype=np.uint8).reshape(10, 20)
+    with pytest.raises(ValueError, match="look like ids"):
+        read_arrays(tmp_path, ids, is_target=True)
+    np.testing.assert_array_equal(read_arrays(tmp_path, ids, is_target=True, soft=True), [ids > 127])
+    np.testing.assert_array_equal(read_arrays(tmp_path, ids, is_target=True, nonzero=True), [ids > 0])
+
+
+def test_logits(tmp_path):
+    logits = np.array([[-30.0, 0.0, 0.8, 0.9, 300.0]])  # log(0.7 / 0.3) is 0.847.
+    assert read_arrays(tmp_path, logits, from_logits=True, threshold=0.7)[0].tolist() == [[0, 0, 0, 1, 1]]
+
+
+@pytest.mark.parametrize(("object_", "void"), [(1, 255), (255, 128), (1, -1), (1, 2)])
+def test_void_in_targets(tmp_path, object_, void):
+    stored = np.array([0, object_, *[void] * 254])[WITH_VOID]
+    np.testing.assert_array_equal(read_arrays(tmp_path, stored, is_target=True, ignore_index=void), [WITH_VOID])
+
+
+@pytest.mark.parametrize("stored", [BOX, WHITE, WITH_VOID])
+def test_in_a_prediction_255_is_object_unless_1_is(tmp_path, stored):
+    np.testing.assert_array_equal(read_arrays(tmp_path, stored, ignore_index=255), [BOX])
+
+
+def test_a_palettes_void_is_not_taken_for_object(tmp_path):
+    colours = [*BLACK_RED, *[(0, 128, 0)] * 253, (224, 224, 192)]
+    path = save(tmp_path / "a.png", paletted(WITH_VOID, colours))
+    with pytest.raises(ValueError, match="--ignore-index 255"):
+        read(BinaryReader(True), path)
+    np.testing.assert_array_equal(read(BinaryReader(True, ignore_index=255), path), [WITH_VOID])
+    np.testing.assert_array_equal(read(BinaryReader(False, ignore_index=255), path), [BOX])
+
+
+def test_every_colour_of_a_palette_is_object(tmp_path):
+    path = save(tmp_path / "a.png", paletted(IDS, [*BLACK_RED, (1, 2, 3), (0, 64, 0)]))
+    np.testing.assert_array_equal(read(BinaryReader(True), path), [IDS > 0])

@@ -1,0 +1,225 @@
+"""The command line. Whatever imports torch is imported inside a command, so that --help is quick."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer import Argument, Option
+
+from torchseg_metrics import __version__
+
+T = TypeVar("T")
+
+app = typer.Typer(
+    help="Score saved segmentation masks against their targets.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **{"show_default": False, **settings})
+
+
+Pred = Annotated[Path, Argument(metavar="PRED", help="A folder of predicted masks, or one file.")]
+Target = Annotated[Path, Argument(metavar="TARGET", help="A folder of true masks, or one file.")]
+IgnoreIndex = Annotated[int | None, _option("Reading", "The targets' value for pixels to skip.", metavar="ID")]
+PredSuffix = Annotated[str, _option("Pairing", "The ending of the predictions' names.", metavar="TEXT")]
+TargetSuffix = Annotated[
+    str, _option("Pairing", "The ending of the targets' names, such as _gtFine_labelIds.", metavar="TEXT")
+]
+Metrics = Annotated[
+    str | None, _option("Scoring", "Measures, such as iou,hd95. By default, all that apply.", metavar="KEYS")
+]
+Spacing = Annotated[str | None, _option("Scoring", "The pixel size on each axis, such as 2,0.5,0.5.", metavar="SIZES")]
+Tolerance = Annotated[
+    float | None, _option("Scoring", "The tolerance of surface_dice, in the spacing's units.", metavar="DISTANCE")
+]
+Device = Annotated[str, _option("Scoring", "cpu, cuda, cuda:1... By default, a GPU if there is one.", metavar="NAME")]
+BatchSize = Annotated[int, _option("Scoring", "Images scored at once.", metavar="N", show_default=True)]
+Json = Annotated[Path | None, _option("Output", "Write every result, for programs and compare.", metavar="FILE")]
+Csv = Annotated[Path | None, _option("Output", "Write a row for each image.", metavar="FILE")]
+Html = Annotated[Path | None, _option("Output", "Write a page with charts and pictures.", metavar="FILE")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"torchseg-metrics {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def binary(
+    pred: Pred,
+    target: Target,
+    threshold: Annotated[
+        float,
+        _option("Reading", "A prediction is object above this share of full scale.", metavar="P", show_default=True),
+    ] = 0.5,
+    ignore_index: IgnoreIndex = None,
+    from_logits: Annotated[bool, _option("Reading", "The predictions are logits.", "--from-logits")] = False,
+    nonzero: Annotated[bool, _option("Reading", "Every value but 0 is object.", "--nonzero")] = False,
+    soft: Annotated[bool, _option("Reading", "Values are shades, even if they look like ids.", "--soft")] = False,
+    pred_suffix: PredSuffix = "",
+    target_suffix: TargetSuffix = "",
+    metrics: Metrics = None,
+    spacing: Spacing = None,
+    tolerance: Tolerance = None,
+    device: Device = "auto",
+    batch_size: BatchSize = 8,
+    json: Json = None,
+    csv: Csv = None,
+    html: Html = None,
+) -> None:
+    """Score masks of one object class: 0/1, 0/255, anti-aliased or soft."""
+    _evaluate(mode="binary", **locals())
+
+
+@app.command()
+def classes(
+    pred: Pred,
+    target: Target,
+    num_classes: Annotated[int | None, _option("Reading", "The ids are 0 to N - 1.", metavar="N")] = None,
+    labels: Annotated[str | None, _option("Reading", "Sparse ids, such as 0,26,41.", metavar="IDS")] = None,
+    ignore_index: IgnoreIndex = None,
+    colors: Annotated[
+        str | None, _option("Reading", "Each class's colour: voc, cityscapes or a file.", metavar="TABLE")
+    ] = None,
+    class_names: Annotated[
+        str | None, _option("Reading", "Names with commas between, or a file with one a line.", metavar="NAMES")
+    ] = None,
+    pred_suffix: PredSuffix = "",
+    target_suffix: TargetSuffix = "",
+    metrics: Metrics = None,
+    include_background: Annotated[
+        bool,
+        _option(
+            "Scoring", "Whether the first class counts in means.", "--background/--no-background", show_default=True
+        ),
+    ] = True,
+    spacing: Spacing = None,
+    tolerance: Tolerance = None,
+    device: Device = "auto",
+    batch_size: BatchSize = 8,
+    json: Json = None,
+    csv: Csv = None,
+    html: Html = None,
+) -> None:
+    """Score maps of class ids, stored as grey values, palette indices or colours."""
+    _evaluate(mode="classes", **locals())
+
+
+@app.command()
+def regions(
+    pred: Pred,
+    target: Annotated[list[Path], Argument(metavar="TARGET...", help="A folder, or a file, for each reference.")],
+    ignore_index: IgnoreIndex = None,
+    level: Annotated[
+        float | None,
+        _option("Reading", "In .mat predictions: which segmentation, from 1, or where to cut a ucm2.", metavar="L"),
+    ] = None,
+    pred_suffix: PredSuffix = "",
+    target_suffix: TargetSuffix = "",
+    metrics: Metrics = None,
+    spacing: Spacing = None,
+    device: Device = "auto",
+    batch_size: BatchSize = 8,
+    json: Json = None,
+    csv: Csv = None,
+    html: Html = None,
+) -> None:
+    """Score partitions with arbitrary region ids, against one reference or several."""
+    _evaluate(mode="regions", **locals())
+
+
+@app.command()
+def compare(
+    a: Annotated[Path, Argument(metavar="A.json", help="A report written with --json.")],
+    b: Annotated[Path, Argument(metavar="B.json", help="Another, of the same images.")],
+    level: Annotated[float, Option(help="The intervals' confidence level.", metavar="P")] = 0.95,
+    resamples: Annotated[int, Option(help="The number of bootstrap samples.", metavar="N")] = 1000,
+    seed: Annotated[int, Option(help="Fixes the draws.", metavar="N")] = 0,
+    json: Annotated[Path | None, Option(help="Write the differences.", metavar="FILE")] = None,
+) -> None:
+    """Show B - A for each measure, with paired bootstrap intervals."""
+    with _errors_as_messages():
+        from rich.console import Console
+
+        from torchseg_metrics import files
+        from torchseg_metrics.files.terminal import print_comparison
+
+        if json is not None and json.resolve() in (a.resolve(), b.resolve()):
+            raise ValueError(f"--json would overwrite the report {json}")
+        comparison = files.compare(a, b, level=level, resamples=resamples, seed=seed)
+        if json is not None:
+            comparison.save(json=json)
+        print_comparison(comparison, Console())
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, Option(help="Where to save the picture.", metavar="FILE")] = Path("demo.png"),
+) -> None:
+    """Show what the measures see, on generated masks."""
+    with _errors_as_messages():
+        from torchseg_metrics.demo import run
+
+        run(output)
+
+
+def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **options: Any) -> None:
+    with _errors_as_messages():
+        for name, parse in (("metrics", str), ("labels", int), ("spacing", float)):
+            if options.get(name) is not None:
+                options[name] = _items(f"--{name}", options[name], parse)
+
+        from rich.console import Console
+
+        from torchseg_metrics.files import evaluate
+        from torchseg_metrics.files.output import check_destinations
+        from torchseg_metrics.files.terminal import print_report
+
+        check_destinations(path for path in (json, csv, html) if path is not None)
+        report = evaluate(**options, progress=True)
+        report.save(json=json, csv=csv, html=html)
+        print_report(report, Console())
+
+
+def _items(option: str, text: str, parse: Callable[[str], T]) -> list[T]:
+    try:
+        return [parse(item) for item in text.replace(",", " ").split()]
+    except ValueError:
+        kind = "whole numbers" if parse is int else "numbers"
+        raise ValueError(f"{option} takes {kind} with commas between, but got {text!r}") from None
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (ValueError, OSError, ModuleNotFoundError) as error:
+        # A file's name may hold control codes.
+        message = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(error))
+        print(f"Error: {message}", file=sys.stderr)
+        raise typer.Exit(1) from error
+
+
+def main() -> None:
+    """Run `torchseg-metrics`."""
+    app(prog_name="torchseg-metrics")

@@ -1,0 +1,173 @@
+"""Files as maps of class ids or region ids."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from torchseg_metrics.files.decoding import Raster
+from torchseg_metrics.files.legends import Colour
+from torchseg_metrics.files.runs import Runs, is_grey, used_indices
+
+
+class _IdReader:
+    """Ids mean the same in every folder, so each file is finished on the thread that decodes it."""
+
+    def admit(self, prepared: np.ndarray) -> bool:
+        return True
+
+    def settle(self) -> None:
+        return None
+
+    def labels(self, prepared: np.ndarray) -> np.ndarray:
+        return prepared
+
+
+class RegionReader(_IdReader):
+    """Any ids; in a colour file, every colour is a region."""
+
+    def prepare(self, raster: Raster) -> np.ndarray:
+        raster = _exact(raster)
+        if raster.rgb:
+            runs = Runs.of(raster.values, rgb=True)
+            colours = _whole_numbers(raster.path, runs.values)
+            # A grey keeps its value, so that black is the background and ignore_index has its meaning.
+            return runs.paint(np.where(is_grey(colours), colours[:, 0], _packed(colours) + 2**48))
+        if raster.palette is not None and is_grey(raster.palette).all():
+            runs = Runs.of(raster.values)
+            if _tells_apart(raster.palette, runs):
+                return runs.paint(raster.palette[runs.values, 0])
+        if raster.values.dtype.kind == "f":
+            runs = Runs.of(raster.values)
+            return runs.paint(_whole_numbers(raster.path, runs.values))
+        # Stacked with a signed reference, uint64 would turn into floats.
+        return raster.values.view(np.int64) if raster.values.dtype == np.uint64 else raster.values
+
+
+@dataclass
+class ClassReader(_IdReader):
+    """Reads one folder as class indices.
+
+    Attributes:
+        ids: The id that files store for each class.
+        ignore_index: The id that files store for void.
+        colours: The id of each colour.
+    """
+
+    ids: Sequence[int]
+    ignore_index: int | None = None
+    colours: Mapping[Colour, int] | None = None
+    _palette: dict[Colour, tuple[frozenset[int], Path]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._index = {id_: index for index, id_ in enumerate(self.ids)}
+        # What void is in the maps that this reader gives.
+        self.void = None
+        if self.ignore_index is not None:
+            self.void = self._index.setdefault(self.ignore_index, max(len(self.ids), 255))
+
+    def prepare(self, raster: Raster) -> np.ndarray:
+        raster = _exact(raster)
+        runs = Runs.of(raster.values, rgb=raster.rgb)
+        if raster.rgb:
+            ids = self._from_colours(raster.path, _whole_numbers(raster.path, runs.values))
+        elif raster.palette is not None:
+            ids = self._from_palette(raster, raster.palette, runs)
+        else:
+            ids = _whole_numbers(raster.path, runs.values)
+        indices, unknown = _look_up(ids, self._index)
+        if unknown is not None:
+            raise ValueError(f"{raster.path} holds the id {ids[unknown]}, but {self._known_ids()}")
+        if ids is runs.values and ids.dtype == indices.dtype and np.array_equal(ids, indices):
+            return raster.values
+        return runs.paint(indices)
+
+    def _known_ids(self) -> str:
+        if list(self.ids) == list(range(len(self.ids))):
+            return (
+                f"the {len(self.ids)} classes are 0 to {len(self.ids) - 1}. "
+                "Check --num-classes; pass --ignore-index for void, or --labels for sparse ids."
+            )
+        return "--labels does not list it. List every id, the background's too; pass void as --ignore-index."
+
+    def _from_colours(self, path: Path, colours: np.ndarray) -> np.ndarray:
+        if self.colours is None:
+            grey = is_grey(colours)
+            if grey.all():
+                return colours[:, 0]
+            raise ValueError(
+                f"{path} holds the colour {tuple(colours[grey.argmin()].tolist())}. "
+                "Say which class each colour is with --colors voc, cityscapes or a file."
+            )
+        keys = _packed(np.array(list(self.colours))).tolist()
+        ids, unknown = _look_up(_packed(colours), dict(zip(keys, self.colours.values(), strict=True)))
+        if unknown is not None:
+            raise ValueError(f"{path} holds the colour {tuple(colours[unknown].tolist())}, which --colors lacks")
+        return ids
+
+    def _from_palette(self, raster: Raster, palette: np.ndarray, runs: Runs) -> np.ndarray:
+        if is_grey(palette).all():
+            # GIF writers and PNG optimisers turn grey ids into a palette. Other grey palettes are for show.
+            greys = set(palette[:, 0].tolist())
+            if not self.colours or any((grey, grey, grey) not in self.colours for grey in greys):
+                holds_ids = raster.renumbered or (greys <= self._index.keys() and greys not in ({0}, {0, 255}))
+                return palette[runs.values, 0] if holds_ids and _tells_apart(palette, runs) else runs.values
+        if self.colours is not None:
+            return self._from_colours(raster.path, palette[runs.values, :3])
+        self._check_numbering(raster.path, palette, runs)
+        return runs.values
+
+    def _check_numbering(self, path: Path, palette: np.ndarray, runs: Runs) -> None:
+        """Editors and optimisers number each file's colours afresh, and then indices are not classes."""
+        for index in used_indices(runs.values).tolist():
+            colour = tuple(palette[index, :3].tolist())
+            sharing = frozenset(np.flatnonzero((palette[:, :3] == colour).all(axis=1)).tolist())
+            earlier, other = self._palette.setdefault(colour, (sharing, path))
+            if not earlier & sharing:
+                raise ValueError(
+                    f"The colour {colour} is palette index {index} in {path} but {min(earlier)} in {other}, "
+                    "so the indices are not class ids. Say which class each colour is with --colors."
+                )
+
+
+def _exact(raster: Raster) -> Raster:
+    if raster.lossy:
+        raise ValueError(f"{raster.path} has JPEG compression, which alters ids. Save it again from its source as PNG.")
+    if raster.alpha is not None and raster.alpha.min() != raster.alpha.max():
+        return Raster(raster.path, raster.alpha)
+    return raster
+
+
+def _tells_apart(grey_palette: np.ndarray, runs: Runs) -> bool:
+    greys = grey_palette[used_indices(runs.values), 0].tolist()
+    return len(set(greys)) == len(greys)
+
+
+def _whole_numbers(path: Path, values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f":
+        return values.view(np.uint8) if values.dtype == bool else values
+    whole = np.rint(values.astype(np.float64))
+    # A NIfTI file's scale factor leaves ids a little off. NaN fails both comparisons.
+    with np.errstate(invalid="ignore"):
+        fits = (np.abs(values - whole) <= 1e-3) & (np.abs(whole) < 2.0**63)
+    if not fits.all():
+        raise ValueError(
+            f"{path} holds {values[~fits][0]:g}, which is not an id. For the scores of one class use `binary`."
+        )
+    return whole.astype(np.int64)
+
+
+def _packed(colours: np.ndarray) -> np.ndarray:
+    red, green, blue = colours.astype(np.int64).T
+    return red << 32 | green << 16 | blue
+
+
+def _look_up(values: np.ndarray, table: Mapping[int, int]) -> tuple[np.ndarray, int | None]:
+    """The table's entry for each value in the narrowest type, and the position of a value that has none."""
+    keys = np.array(sorted(table))
+    entries = np.array([table[key] for key in keys.tolist()])
+    dtype = np.uint8 if entries.min() >= 0 and entries.max() <= 255 else np.int32
+    places = np.searchsorted(keys, values).clip(max=len(keys) - 1)
+    found = keys[places] == values
+    return entries.astype(dtype)[places], None if found.all() else int(found.argmin())
