@@ -1,0 +1,89 @@
+"""Reductions over segments of non-negative float64 values, one program a segment."""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from torchseg_metrics._kernels.cuda.launch import Pointer, kernel, launch
+
+_BLOCK = tl.constexpr(4096)
+_WARPS = 16
+_DIGIT_BITS = tl.constexpr(8)
+_DIGITS = tl.constexpr(256)
+# All bits but the sign: these order non-negative floats as integers, and make -0.0 a zero.
+_MAGNITUDE = tl.constexpr(2**63 - 1)
+
+
+@kernel
+def _total_segment(values: Pointer, offsets: Pointer, limits: Pointer, sums: Pointer, counts: Pointer) -> None:
+    segment = tl.program_id(0)
+    end, limit = tl.load(offsets + segment + 1), tl.load(limits + segment)
+    total, within = tl.zeros((_BLOCK,), tl.float64), tl.zeros((_BLOCK,), tl.int32)
+    for first in range(tl.load(offsets + segment), end, _BLOCK):
+        index = first + tl.arange(0, _BLOCK)
+        value = tl.load(values + index, index < end, other=0.0)
+        total += value
+        within += ((index < end) & (value <= limit)).to(tl.int32)
+    tl.store(sums + segment, tl.sum(total))
+    tl.store(counts + segment, tl.sum(within.to(tl.int64)))
+
+
+def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
+    """Sums in an order that depends on nothing but the segment's length."""
+    segments = len(offsets) - 1
+    sums, counts = values.new_empty(segments), offsets.new_empty(segments)
+    inputs = values.contiguous(), offsets.contiguous(), limits.contiguous()
+    launch(_total_segment, segments, *inputs, sums, counts, num_warps=_WARPS)
+    return sums, counts
+
+
+@kernel
+def _select_in_segment(values: Pointer, offsets: Pointer, ranks: Pointer, selected: Pointer) -> None:
+    """Narrow a range of bit patterns, a digit a pass, until its largest value is the answer."""
+    segment = tl.program_id(0)
+    start, end = tl.load(offsets + segment), tl.load(offsets + segment + 1)
+    candidates = end - start
+    rank = tl.minimum(tl.load(ranks + segment), candidates - 1)  # among the candidates
+    low, high = tl.full((), 0, tl.int64), tl.full((), _MAGNITUDE, tl.int64)
+    shift = tl.full((), 63 - _DIGIT_BITS, tl.int64)
+    at_rank, following = low, low
+    digits = tl.arange(0, _DIGITS)
+
+    while candidates > 0:
+        counts = tl.zeros((_DIGITS,), tl.int64)
+        smallest, largest = tl.full((_BLOCK,), _MAGNITUDE, tl.int64), tl.zeros((_BLOCK,), tl.int64)
+        above = smallest
+        for first in range(start, end, _BLOCK):
+            index = first + tl.arange(0, _BLOCK)
+            bits = tl.load(values + index, index < end, other=0.0).to(tl.int64, bitcast=True) & _MAGNITUDE
+            candidate = (index < end) & (bits >= low) & (bits <= high)
+            digit = tl.where(candidate, (bits - low) >> shift, 0).to(tl.int32)
+            counts += tl.histogram(digit, _DIGITS, mask=candidate)
+            smallest = tl.where(candidate, tl.minimum(smallest, bits), smallest)
+            largest = tl.where(candidate, tl.maximum(largest, bits), largest)
+            above = tl.where(bits > high, tl.minimum(above, bits), above)
+        at_rank, next_above = tl.max(largest), tl.min(above)
+        is_last = rank == candidates - 1
+        following = tl.where(is_last & (next_above < _MAGNITUDE), next_above, at_rank)
+        # Distances on a grid take few values, so one value is usually left long before the last digit.
+        found = is_last | (tl.min(smallest) == at_rank)
+
+        passed = tl.cumsum(counts, 0) <= rank
+        chosen = tl.sum(passed.to(tl.int32))
+        rank -= tl.sum(tl.where(passed, counts, 0))
+        candidates = tl.where(found, 0, tl.sum(tl.where(digits == chosen, counts, 0)))
+        low += chosen.to(tl.int64) << shift
+        high = low + ((1 << shift) - 1)
+        shift = tl.maximum(shift - _DIGIT_BITS, 0)
+
+    tl.store(selected + 2 * segment, at_rank.to(tl.float64, bitcast=True))
+    tl.store(selected + 2 * segment + 1, following.to(tl.float64, bitcast=True))
+
+
+def order_statistics(values: Tensor, offsets: Tensor, ranks: Tensor) -> Tensor:
+    """A radix select, which sorts and moves nothing."""
+    segments = len(offsets) - 1
+    selected = values.new_empty(segments, 2, dtype=torch.float64)
+    inputs = values.contiguous(), offsets.contiguous(), ranks.contiguous()
+    launch(_select_in_segment, segments, *inputs, selected, num_warps=_WARPS)
+    return selected
