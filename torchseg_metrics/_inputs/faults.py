@@ -66,7 +66,7 @@ class FaultLog:
         """Note ``count`` bad values; ``culprits`` finds them, for the message."""
         if not self.reading.validate_args:
             return
-        if not self.at_once:
+        if not self.at_once or count.is_meta:
             if self.counts is None:
                 self.counts = torch.zeros(len(Fault), dtype=torch.int64, device=count.device)
             self.counts[fault].add_(count)

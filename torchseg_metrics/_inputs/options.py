@@ -110,6 +110,6 @@ class Reading:
     def unscored_classes(self) -> tuple[int, ...]:
         """The columns that are NaN whatever the masks hold."""
         unscored = [0] if self.has_class_axis and not self.include_background else []
-        if not self.multilabel and self.ignore_index in range(self.num_classes or 0):
+        if not self.multilabel and self.ignore_index is not None and 0 <= self.ignore_index < (self.num_classes or 0):
             unscored.append(self.ignore_index)
         return tuple(unscored)

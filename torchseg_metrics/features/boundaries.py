@@ -27,5 +27,5 @@ def boundary_map(labels: Tensor, *, ignore_index: int | None = None, spatial_dim
     reading = Reading(ignore_index=ignore_index, spatial_dims=spatial_dims, any_ids=True)
     labels = image_batch("labels", labels, spatial_dims)
     as_preds = labels.long() if labels.is_floating_point() else labels
-    (pairs,), _ = read_batch(as_preds, labels, None, FaultLog(reading, at_once=not labels.is_meta))
+    (pairs,), _ = read_batch(as_preds, labels, None, FaultLog(reading, at_once=True))
     return (pairs.edge_flags()[1] & BETWEEN_LABELS).to(torch.bool)

@@ -113,8 +113,7 @@ def read_at_once(
 ) -> tuple[list[Pairs], int]:
     """``read_batch`` for a function, which raises for bad values before it returns."""
     reading = measure.reading({**options, "spacing": None})
-    is_meta = isinstance(target, Tensor) and target.is_meta
-    return read_batch(preds, target, options.get("spacing"), FaultLog(reading, at_once=not is_meta))
+    return read_batch(preds, target, options.get("spacing"), FaultLog(reading, at_once=True))
 
 
 def score_images(

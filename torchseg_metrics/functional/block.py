@@ -130,7 +130,7 @@ class BlockMeasure(Measure):
     def pixel_errors(self, pairs: Pairs) -> Tensor:
         """(N, A, H, W, channels): ME on each wrong pixel, NaN for an all-void reference."""
         preds, target, size = pairs.preds, pairs.target, pairs.target.shape[1:]
-        valid = target != pairs.reading.void
+        valid = target <= pairs.classes
         shades = torch.zeros_like(target, dtype=wide_float(pairs.device))
         unscored = () if pairs.only_objects else pairs.reading.unscored_classes
         wrong_pixels = pairs.label_counts()[:, 1:, : pairs.classes].sum(dim=1) - 2 * pairs.label_counts()[:, 0, :-1]

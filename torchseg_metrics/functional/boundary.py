@@ -53,8 +53,10 @@ class BoundaryIoUMeasure(Similarity):
         diagonal = pairs.diagonal(True)
         widths = (diagonal * _WIDTH_PER_DIAGONAL).round() if self.width is None else diagonal.clamp(max=self.width)
         widths = widths.clamp(min=1).long()
-        bands = (kernels.band_labels(labels, widths, pairs.classes) for labels in (pairs.preds, pairs.target))
-        shared, predicted, actual = pairs.by_class(widen(kernels.class_counts(*bands, pairs.classes))).unbind(dim=2)
+        ours, theirs = (kernels.band_labels(labels, widths, pairs.classes) for labels in (pairs.preds, pairs.target))
+        shared, predicted, actual = pairs.by_class(widen(kernels.class_counts(ours, theirs, pairs.classes))).unbind(
+            dim=2
+        )
         return fill_empty(pairs, shared / (predicted + actual - shared), 0.0, self.both_empty)
 
 

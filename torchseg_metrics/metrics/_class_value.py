@@ -15,6 +15,7 @@ class ClassValue(Metric):
     is_differentiable = False
     plot_lower_bound = 0.0
     source: SegmentationMetric
+    label: int
 
     def __init__(self, source: SegmentationMetric, label: int) -> None:
         super().__init__(compute_with_cache=False, sync_on_compute=False)

@@ -28,6 +28,10 @@ def _joined(parts: list[Tensor], images: int) -> Tensor:
     return parts[0] if len(parts) == 1 and images else torch.cat(parts)[:images]
 
 
+def _detached(images: Images) -> list[Tensor]:
+    return [images.detach()] if isinstance(images, Tensor) else [image.detach() for image in images]
+
+
 class Plan:
     """Measures with their readings. Those that read alike share one pass and its intermediates."""
 
@@ -70,14 +74,12 @@ class Plan:
         self, preds: Images, target: Images, spacing: Spacing | None, states: list[Tensor]
     ) -> list[Outcome]:
         """``run`` as a single operator, for ``torch.compile``. Each outcome is the batch's sum, as one image."""
-        listed = [isinstance(images, list | tuple) for images in (preds, target)]
-        lists = [list(images) if is_list else [images] for images, is_list in zip((preds, target), listed, strict=True)]
-        pred_list, target_list = ([image.detach() for image in images] for images in lists)  # type: ignore[attr-defined]
+        listed = [not isinstance(images, Tensor) for images in (preds, target)]
         if isinstance(spacing, list | tuple) and isinstance(spacing[0], Tensor):
             spacing = torch.stack(list(spacing))
         elif spacing is not None and not isinstance(spacing, Tensor):
             spacing = torch.tensor(spacing, dtype=torch.float64, device="cpu")
-        *sums, faults = _summed_tallies(pred_list, target_list, listed, spacing, states, self.handle)
+        *sums, faults = _summed_tallies(_detached(preds), _detached(target), listed, spacing, states, self.handle)
         return [Outcome(summed[None], None, faults[index]) for index, summed in enumerate(sums)]
 
 
@@ -91,8 +93,8 @@ def _summed_tallies(
     states: list[Tensor],
     handle: str,
 ) -> list[Tensor]:
-    inputs = (images if is_list else images[0] for images, is_list in zip((preds, target), listed, strict=True))
-    outcomes = _PLANS[handle].run(*inputs, spacing, raises=False, with_scores=False)  # type: ignore[call-arg, arg-type]
+    inputs = (preds if listed[0] else preds[0]), (target if listed[1] else target[0])
+    outcomes = _PLANS[handle].run(*inputs, spacing, raises=False, with_scores=False)
     none = states[0].new_zeros(len(Fault), dtype=torch.int64)
     faults = torch.stack([none if outcome.faults is None else outcome.faults for outcome in outcomes])
     return [*(outcome.tallies.sum(dim=0).contiguous() for outcome in outcomes), faults]

@@ -153,7 +153,7 @@ class SegmentationSuite(MetricCollection):
                 flat[f"{name}_{key}" if key in flat or key in values else key] = entry
         return {self._set_name(name): value for name, value in flat.items()}
 
-    def update(
+    def update(  # type: ignore[override]
         self,
         preds: Images,
         target: Images,

@@ -18,7 +18,7 @@ from torchseg_metrics._kernels.block_rule import (
     block_rule,
     severity,
 )
-from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel
+from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, signed
 from torchseg_metrics._kernels.cpu.runs import run_end
 
 _LABEL, _OBJECTS, _MISSED, _FALSE_ALARMS = range(4)
@@ -96,7 +96,7 @@ def _class_counts(grid: _Grid, row: int, column: int, label: int) -> tuple[int, 
     for entry in range(np.uint64(grid.starts[block]), np.uint64(grid.starts[block + np.uint64(1)])):
         if grid.entries[entry, _LABEL] == label:
             counts = grid.entries[entry]
-            return np.int64(counts[_OBJECTS]), np.int64(counts[_MISSED]), np.int64(counts[_FALSE_ALARMS])
+            return signed(counts[_OBJECTS]), signed(counts[_MISSED]), signed(counts[_FALSE_ALARMS])
     return 0, 0, 0
 
 
@@ -138,7 +138,7 @@ def _block_error(
             lacks_objects = part != BACKGROUND_FALSE_ALARM and part != MISS and not counts[0]
             if lacks_objects and not _class_counts(tiles, y // split[0], x // split[1], label)[0]:
                 continue
-            grade, size = _grade(part, np.int64(grid.pixels[y, x]), counts, rule)
+            grade, size = _grade(part, signed(grid.pixels[y, x]), counts, rule)
             sizes += size
             if grade == own:
                 joined += enhanced * size
@@ -155,14 +155,14 @@ def _sum_errors(
     tile_count = 0
     for row in range(tiles.pixels.shape[0]):
         for column in range(tiles.pixels.shape[1]):
-            tile, tile_pixels = row * tiles.pixels.shape[1] + column, np.int64(tiles.pixels[row, column])
-            tile_count += tile_pixels > 0
+            tile, tile_pixels = row * tiles.pixels.shape[1] + column, signed(tiles.pixels[row, column])
+            tile_count += signed(tile_pixels > 0)
             for entry in range(tiles.starts[tile], tiles.starts[tile + 1]):
-                label, counts = np.int64(tiles.entries[entry, _LABEL]), tiles.entries[entry]
+                label, counts = signed(tiles.entries[entry, _LABEL]), tiles.entries[entry]
                 if not counts[_OBJECTS]:
-                    part = np.int64(BACKGROUND_FALSE_ALARM)
+                    part = signed(BACKGROUND_FALSE_ALARM)
                     sums[WRONG_BLOCKS, part, label] += 1
-                    grade, _ = _grade(part, tile_pixels, (0, 0, np.int64(counts[_FALSE_ALARMS])), big)
+                    grade, _ = _grade(part, tile_pixels, (0, 0, signed(counts[_FALSE_ALARMS])), big)
                     if grade:
                         error = _block_error(part, label, row, column, grade, tiles, tiles, split, big)
                         sums[ERROR_SUM, part, label] += int(error / ERROR_UNIT + 0.5)
@@ -170,7 +170,7 @@ def _sum_errors(
                 sums[BLOCKS, BACKGROUND_FALSE_ALARM, label] -= 1
                 for y in range(row * split[0], min((row + 1) * split[0], blocks.pixels.shape[0])):
                     for x in range(column * split[1], min((column + 1) * split[1], blocks.pixels.shape[1])):
-                        pixels = np.int64(blocks.pixels[y, x])
+                        pixels = signed(blocks.pixels[y, x])
                         sums[BLOCKS, MISS, label] += pixels > 0
                         if not counts[_MISSED] and not counts[_FALSE_ALARMS]:
                             continue

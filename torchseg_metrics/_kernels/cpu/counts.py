@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, rows_of
+from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, rows_of, signed
 from torchseg_metrics._kernels.cpu.runs import run_end
 
 _FIRST_TABLE_BITS = 10
@@ -40,9 +40,9 @@ def _count_pairs(
     """Fill a hash table of (predicted, actual, pixels) rows; False if it gets half full."""
     start, room, wrap = 0, len(table) // 2, np.uint64(len(table) - 1)
     while start < len(target):
-        actual, stop = np.int64(target[start]), run_end(target, start, len(target))
+        actual, stop = signed(target[start]), run_end(target, start, len(target))
         while start < stop and not (has_void and actual == void):
-            predicted, end = np.int64(preds[start]), run_end(preds, start, stop)
+            predicted, end = signed(preds[start]), run_end(preds, start, stop)
             mixed = np.uint64(predicted) * _PRED_MULTIPLIER + np.uint64(actual)
             slot = (mixed ^ (mixed >> np.uint64(32))) * _PAIR_MULTIPLIER >> np.uint64(64 - bits)
             while table[slot, 2] and (table[slot, 0] != predicted or table[slot, 1] != actual):

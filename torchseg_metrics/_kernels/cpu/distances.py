@@ -11,6 +11,7 @@ from torchseg_metrics._kernels.cpu.jit import (
     inlined,
     kernel,
     rows_of,
+    signed,
     thread_count,
     volume_shape,
 )
@@ -46,7 +47,7 @@ def _list_surfaces(
         if not flags[at]:
             pixel = run_end(flags, pixel, len(flags))
             continue
-        label = np.int64(labels[at]) if by_class else np.int64(not flags[at] & BETWEEN_LABELS)
+        label = signed(labels[at]) if by_class else signed(not flags[at] & BETWEEN_LABELS)
         _add_point(pixel, label, first_class, cursors, points)
         pixel += 1
 
@@ -60,8 +61,8 @@ def _list_davis_edges(
         x = here_until = 0
         while x < width:
             at, east = np.uint64(x), np.uint64(min(x + 1, width - 1))
-            own, right = np.int64(here[at]), np.int64(here[east])
-            down, corner = np.int64(below[at]), np.int64(below[east])
+            own, right = signed(here[at]), signed(here[east])
+            down, corner = signed(below[at]), signed(below[east])
             if own == right and own == down and own == corner:
                 if here_until <= x:
                     here_until = run_end(here, x, width)

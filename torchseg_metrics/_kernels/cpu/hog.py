@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel
+from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, signed
 from torchseg_metrics._kernels.cpu.runs import run_end
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.plain.hog import CELL, cell_grid
@@ -22,8 +22,8 @@ def _count_gradients(flags: np.ndarray, height: int, width: int, sloped: np.ndar
         while x < width:
             if not sloped[x]:
                 x = run_end(sloped, x, width)
-            dx = np.int64(here[min(x + 1, width - 1)] & BETWEEN_LABELS) - (here[max(x - 1, 0)] & BETWEEN_LABELS)
-            dy = np.int64(below[x] & BETWEEN_LABELS) - (above[x] & BETWEEN_LABELS)
+            dx = signed(here[min(x + 1, width - 1)] & BETWEEN_LABELS) - (here[max(x - 1, 0)] & BETWEEN_LABELS)
+            dy = signed(below[x] & BETWEEN_LABELS) - (above[x] & BETWEEN_LABELS)
             direction = (dx != 0) + (dx * dy != 0) + (dx * dy > 0)
             counts[direction, y // CELL, x // CELL] += (dx != 0) | (dy != 0)
             x += 1

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -16,7 +16,10 @@ Result = TypeVar("Result")
 # Below this, starting a thread costs more than it saves.
 _PIXELS_PER_THREAD = 2**18
 # No reference counting: it would cost an atomic operation for every slice, and much of the compile time.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+# In a kernel, ``int`` keeps a narrow or unsigned type, and mixing those with signed ones gives floats.
+signed = cast(Callable[[Any], int], np.int64)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -29,7 +32,7 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(no_cpython_wrapper=True, **_OPTIONS, **options)(function)
+    return numba.njit(**(_OPTIONS | options | {"no_cpython_wrapper": True}))(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

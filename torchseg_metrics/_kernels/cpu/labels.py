@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, pieces, rows_of, volume_shape
+from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, pieces, rows_of, signed, volume_shape
 from torchseg_metrics._kernels.cpu.runs import run_end
 from torchseg_metrics._kernels.cpu.scores import argmax_labels, threshold_labels
 from torchseg_metrics._kernels.plain.labels import code_dtype
@@ -24,7 +24,7 @@ def _encode(
 ) -> tuple[int, int]:
     bad_preds = bad_target = 0
     for i in range(len(target)):
-        predicted, actual = np.int64(preds[i]), np.int64(target[i])
+        predicted, actual = signed(preds[i]), signed(target[i])
         no_class, void = ignores & (predicted == ignore_index), ignores & (actual == ignore_index)
         pred_fits, target_fits = (
             np.uint64(predicted) < np.uint64(classes),

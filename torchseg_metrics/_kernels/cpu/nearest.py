@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchseg_metrics._kernels.cpu.jit import helper, inlined, kernel
+from torchseg_metrics._kernels.cpu.jit import helper, inlined, kernel, signed
 
 _FAR = 1e100
 _FIRST_WINDOW_PIXELS = 3
@@ -46,7 +46,7 @@ def new_sweep(rows: int, columns: int, most_features: int) -> Sweep:
 @inlined
 def _split(index: int, length: int) -> tuple[int, int]:
     """``divmod`` without its care for signs."""
-    quotient = np.int64(np.uint32(index) // np.uint32(length))
+    quotient = signed(np.uint32(index) // np.uint32(length))
     return quotient, index - quotient * length
 
 
@@ -133,10 +133,10 @@ def _transform_plane(
         for y in range(top, bottom + 1):
             heights[y] = _along(sweep, y * columns + x, float(z), steps[0])
         _lower_hull(heights, top, bottom, steps[1], hull)
-        index = np.int64(0)
+        index = signed(0)
         for y in range(first_row, last_row + 1):
             index, sweep.plane[y * columns + x] = _on_hull(hull, index, y, steps[1])
-    row_start, index = -columns, np.int64(0)
+    row_start, index = -columns, signed(0)
     for query in range(len(queries)):
         line = queries[query] - origin
         if line >= row_start + columns:
@@ -199,7 +199,7 @@ def _nearest(
     before, after, following, area = sweep.before, sweep.after, sweep.following, len(sweep.before)
     top, bottom, left, right = area, 0, area, 0
     for feature in range(len(features) - 1, -1, -1):
-        z, line = _split(np.int64(features[feature]), area)
+        z, line = _split(signed(features[feature]), area)
         y, x = (0, line) if area == columns else _split(line, columns)
         top, bottom, left, right = min(top, y), max(bottom, y), min(left, x), max(right, x)
         following[feature], after[line] = after[line], z
@@ -212,12 +212,12 @@ def _nearest(
 
     passed = query = 0
     while query < len(queries):
-        z, _ = _split(np.int64(queries[query]), area)
+        z, _ = _split(signed(queries[query]), area)
         plane_end, first, stop = (z + 1) * area, query, query
         while stop < len(queries) and queries[stop] < plane_end:
             stop += 1
         while passed < len(features) and features[passed] < plane_end:
-            plane, line = _split(np.int64(features[passed]), area)
+            plane, line = _split(signed(features[passed]), area)
             before[line], after[line] = plane, following[passed]
             passed += 1
         floor, work = max(first_plane - z, z - last_plane, 0) * steps[0], 0
@@ -231,7 +231,7 @@ def _nearest(
         query = stop
 
     for feature in range(len(features)):
-        _, line = _split(np.int64(features[feature]), area)
+        _, line = _split(signed(features[feature]), area)
         before[line], after[line] = -_FAR, _FAR
 
 

@@ -37,7 +37,7 @@ def run_end(values: np.ndarray, start: int, stop: int) -> int:
     if end == stop or values[np.uint64(end)] != value:
         return end
     while end + _LANES <= len(values):
-        same = _leading_equal(values, end, value)
+        same: int = _leading_equal(values, end, value)  # type: ignore[call-arg]
         if same < _LANES or end + _LANES >= stop:
             return min(end + same, stop)
         end += _LANES

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel
+from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, signed
 from torchseg_metrics._kernels.cpu.runs import run_end
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.plain.surf import sample_weights
@@ -26,7 +26,11 @@ from torchseg_metrics._kernels.surf_layout import (
 # Rows of (step, the size below, a middle size, the size above), by rising size.
 _LAYERS = np.array([(step, *sizes[layer : layer + 3]) for step, sizes in OCTAVES for layer in (0, 1)])
 _MARGIN = int(_LAYERS.max()) // 2 + 1
-_hessian_response, _sample_offset, _haar_radius = map(inlined, (hessian_response, sample_offset, haar_radius))
+_hessian_response, _sample_offset, _haar_radius = (
+    inlined(hessian_response),
+    inlined(sample_offset),
+    inlined(haar_radius),
+)
 
 
 @kernel
@@ -59,7 +63,7 @@ def _clamp(index: int, length: int) -> np.uint64:
 def _box(integral: np.ndarray, top: int, bottom: int, left: int, right: int) -> int:
     y0, y1 = _clamp(top, integral.shape[0]), _clamp(bottom, integral.shape[0])
     x0, x1 = _clamp(left, integral.shape[1]), _clamp(right, integral.shape[1])
-    return np.int64(np.int16(integral[y1, x1] - integral[y1, x0] - integral[y0, x1] + integral[y0, x0]))
+    return signed(np.int16(integral[y1, x1] - integral[y1, x0] - integral[y0, x1] + integral[y0, x0]))
 
 
 @helper

@@ -1,0 +1,34 @@
+"""This package's calls, through each interface."""
+
+from functools import partial
+from typing import Any
+
+from benchmarks.measuring import Call
+from benchmarks.workloads import Workload
+from torchseg_metrics import SegmentationSuite, functional
+from torchseg_metrics.metrics import METRICS
+
+
+def keys(workload: Workload) -> list[str]:
+    """The measures that apply."""
+    members = SegmentationSuite(**workload.options).items()
+    return [key for key, metric in members if workload.has_classes or metric.measure.is_partition]
+
+
+def make(key: str, workload: Workload, **changes: Any) -> Any:
+    """A measure's class, or the ``"suite"``, with its checks on."""
+    kind = partial(SegmentationSuite, keys(workload)) if key == "suite" else METRICS[key]
+    return kind(**(workload.options | changes)).to(workload.tensors[0].device)
+
+
+def update(key: str, workload: Workload, **changes: Any) -> Call:
+    return partial(make(key, workload, **changes).update, workload.preds, workload.target)
+
+
+def forward(key: str, workload: Workload) -> Call:
+    return partial(make(key, workload), workload.preds, workload.target)
+
+
+def function(key: str, workload: Workload) -> Call:
+    score = partial(functional.hausdorff_distance, percentile=95) if key == "hd95" else getattr(functional, key)
+    return partial(score, workload.preds, workload.target, **workload.options)
