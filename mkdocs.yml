@@ -1,0 +1,31 @@
+site_name: torchseg-metrics
+theme:
+  name: readthedocs
+nav:
+  - index.md
+  - measures.md
+  - inputs.md
+  - training.md
+  - command-line.md
+  - migrating.md
+  - evidence.md
+  - performance.md
+  - architecture.md
+  - api.md
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - tables
+  - fenced_code
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            members_order: __all__
+            merge_init_into_class: true
