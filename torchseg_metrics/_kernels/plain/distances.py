@@ -76,7 +76,7 @@ def edge_matches(
 
     An edge pixel differs, in the class's mask, from its east, south or south-east neighbour within
     ``extents``. It is matched if its squared distance to the other map's edge is at most the square of its
-    image's float64 radius, in pixels. 2D only.
+    image's finite float64 radius, in pixels. 2D only.
     """
     matches = preds.new_zeros(len(preds), 2, classes, 2, dtype=torch.int64)
     for image, (height, width) in enumerate(extents.tolist()):
