@@ -4,6 +4,16 @@ Every function returns a matplotlib ``Figure`` that pyplot does not know of: it 
 closing. Save it with ``figure.savefig(path)``.
 """
 
-from torchseg_metrics.plots.errors import error_picture, error_rows, region_picture
+from torchseg_metrics.plots.bars import class_bars
+from torchseg_metrics.plots.errors import comparison_picture, error_picture, error_rows, region_picture
+from torchseg_metrics.plots.features import hog_picture, keypoint_picture
 
-__all__ = ["error_picture", "error_rows", "region_picture"]
+__all__ = [
+    "class_bars",
+    "comparison_picture",
+    "error_picture",
+    "error_rows",
+    "hog_picture",
+    "keypoint_picture",
+    "region_picture",
+]

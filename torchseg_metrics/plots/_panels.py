@@ -14,7 +14,7 @@ from torchseg_metrics._inputs import Pairs, Reading
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics.functional.block import BlockMeasure
 from torchseg_metrics.plots._scenes import Scenes
-from torchseg_metrics.plots._sheet import Colour, Row, filled, sheet
+from torchseg_metrics.plots._sheet import Colour, Legend, Row, filled, sheet
 
 WHITE, DARK, RIGHT, VOID = (255, 255, 255), (45, 45, 50), (228, 228, 228), (150, 150, 150)
 # Each runs from a block error of 0 to one of 1. Blue and orange stay apart for colour-blind readers.
@@ -24,8 +24,6 @@ CONFUSION = ((215, 150, 225), (95, 15, 120))
 
 _MOST_LEGEND_CLASSES = 24
 _GOLDEN = (5**0.5 - 1) / 2
-
-Legend = list[tuple[str, Colour]]
 
 
 def palette(count: int) -> Tensor:
@@ -88,7 +86,8 @@ def _error_panel(pairs: Pairs, block: BlockMeasure) -> Tensor:
     missed, alarm = (wrong & (actual | ~predicted)).any(dim=0), (wrong & predicted).any(dim=0)
     panel = _painted(filled(WHITE, target), actual.any(dim=0), RIGHT)
     panel = _painted(panel, (target == reading.void).all(dim=0), VOID)
-    shades = block.pixel_errors(pairs)[0, 0].nan_to_num(0.0).amax(dim=-1).float()
+    # The root spreads the small errors, which are the common ones.
+    shades = block.pixel_errors(pairs)[0, 0].nan_to_num(0.0).amax(dim=-1).float().sqrt()
     for mask, ramp in ((missed, MISS), (alarm, FALSE_ALARM), (missed & alarm, CONFUSION)):
         light, dark = torch.tensor(ramp, dtype=torch.float32)[..., None]
         panel[:, mask] = light.lerp(dark, shades[mask]).round().to(torch.uint8)
@@ -115,7 +114,7 @@ def _class_panels(pairs: Pairs, block: BlockMeasure) -> dict[str, Tensor]:
 
 
 _BOUNDARY_LEGEND: Legend = [
-    ("boundary in the target only", (20, 100, 210)),
+    ("in the target only", (20, 100, 210)),
     ("in the prediction only", (240, 120, 10)),
     ("in both", DARK),
 ]
@@ -135,6 +134,27 @@ def _region_panels(pairs: Pairs) -> dict[str, Tensor]:
     return {**panels, "Boundaries": boundaries}
 
 
+def scene_row(scene: Scenes, title: str, reading: Reading, block: BlockMeasure) -> Row:
+    """The panels of a batch of one on the CPU. Region ids get boundaries in place of errors."""
+    preds, target, photo = scene.unpadded()
+    pairs = Pairs(preds[None, None], target[None, None], replace(reading, spatial_dims=2, spacing=None), None)
+    panels = {"Image": photo} if len(photo) else {}
+    panels |= _region_panels(pairs) if reading.any_ids else _class_panels(pairs, block)
+    aspect, axis, index = scene.layout[0, 2:].tolist()
+    where = f"slice {index:.0f} of axis {axis:.0f}" if axis >= 0 else ""
+    return Row(list(panels.items()), ", ".join(filter(None, (title, where))), aspect)
+
+
+def legends(scenes: Sequence[Scenes], reading: Reading, class_names: Sequence[str] | None) -> dict[str, Legend]:
+    """What the colours in the rows of these scenes mean."""
+    shown = [codes for scene in scenes for codes in scene.unpadded()[:2]]
+    has_void = reading.void is not None and any((codes.long() == reading.void).any() for codes in shown[1::2])
+    void: Legend = [("void", VOID)] * has_void
+    if reading.any_ids:
+        return {"Boundary": _BOUNDARY_LEGEND + void}
+    return {"Errors": _error_legend(reading) + void, "Classes": _class_legend(shown, reading, class_names)}
+
+
 def draw_scenes(
     scenes: Sequence[Scenes],
     titles: Sequence[str],
@@ -142,19 +162,6 @@ def draw_scenes(
     block: BlockMeasure,
     class_names: Sequence[str] | None = None,
 ) -> Figure:
-    """A row for each scene, given as a batch of one on the CPU. Region ids get boundaries in place of errors."""
-    reading, rows, shown = replace(reading, spatial_dims=2, spacing=None), [], []
-    for scene, title in zip(scenes, titles, strict=True):
-        height, width, aspect, axis, index = scene.layout[0].tolist()
-        preds, target, photo = (part[..., : int(height), : int(width)].contiguous() for part in scene[:3])
-        pairs = Pairs(preds[None], target[None], reading, None)
-        panels = {"Image": photo[0]} if photo.numel() else {}
-        panels |= _region_panels(pairs) if reading.any_ids else _class_panels(pairs, block)
-        where = f"slice {index:.0f} of axis {axis:.0f}" if axis >= 0 else ""
-        rows.append(Row(panels, ", ".join(filter(None, (title, where))), aspect))
-        shown += [pairs.preds, pairs.target]
-    has_void = reading.void is not None and any((codes.long() == reading.void).any() for codes in shown[1::2])
-    void: Legend = [("void", VOID)] * has_void
-    if reading.any_ids:
-        return sheet(rows, [_BOUNDARY_LEGEND + void])
-    return sheet(rows, [_error_legend(reading) + void, _class_legend(shown, reading, class_names)])
+    """A row for each scene."""
+    rows = [scene_row(scene, title, reading, block) for scene, title in zip(scenes, titles, strict=True)]
+    return sheet(rows, legends(scenes, reading, class_names))

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from torchseg_metrics._inputs import FaultLog, Images, Pairs, Spacing, read_batch
+from torchseg_metrics import _kernels as kernels
+from torchseg_metrics._inputs import FaultLog, Images, Pairs, Reading, Spacing, read_batch
 from torchseg_metrics._inputs.shapes import plain_tensor
 from torchseg_metrics._inputs.spacing import read_spacing
 from torchseg_metrics._kernels.numbers import constant
+from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 
 
 class Scenes(NamedTuple):
@@ -29,6 +31,11 @@ class Scenes(NamedTuple):
 
     def cpu(self) -> "Scenes":
         return Scenes(*(part.cpu() for part in self))
+
+    def unpadded(self) -> list[Tensor]:
+        """The first image's (channels, H, W) prediction, target and photo. This reads its size from the device."""
+        height, width = map(int, self.layout[0, :2])
+        return [part[0, :, :height, :width].contiguous() for part in self[:3]]
 
 
 def joined(batches: Sequence[Scenes]) -> Scenes:
@@ -63,7 +70,7 @@ def _with_axes(photos: Tensor, images: int, dims: int) -> Tensor:
     return photos.reshape(images, -1, *photos.shape[-dims:])
 
 
-def _as_rgb(photos: Tensor, size: Sequence[int]) -> Tensor:
+def as_rgb(photos: Tensor, size: Sequence[int]) -> Tensor:
     """uint8 (N, 3, H, W). Other dtypes are stretched from their least to their greatest value."""
     if photos.dtype != torch.uint8:
         photos = photos.float().nan_to_num(0.0, 0.0, 0.0)
@@ -79,6 +86,16 @@ def _slices(volumes: Tensor, axis: int, index: Tensor) -> Tensor:
     return volumes.movedim(2 + axis, 1)[torch.arange(len(volumes), device=index.device), index]
 
 
+def _worst_slices(preds: Tensor, target: Tensor, axis: int, reading: Reading) -> Tensor:
+    """(N,): where most labels differ or, since region ids need not match, most boundary pixels."""
+    preds, target = preds.movedim(2 + axis, 1), target.movedim(2 + axis, 1)
+    slices = target.shape[:2]
+    if reading.any_ids:
+        preds, target = (maps.flatten(0, 2).contiguous() for maps in (preds, target))
+        preds, target = kernels.edge_flags(preds, target, reading.void) & BETWEEN_LABELS
+    return (preds != target).reshape(*slices, -1).sum(dim=2).argmax(dim=1)
+
+
 def _scenes(pairs: Pairs, photos: Tensor | None) -> Scenes:
     images, reading, size = pairs.images, pairs.reading, list(pairs.target.shape[1:])
     # Of several references, the first that is not all void.
@@ -91,12 +108,7 @@ def _scenes(pairs: Pairs, photos: Tensor | None) -> Scenes:
     axis, index = -1, torch.full((images,), -1, device=pairs.device)
     if len(size) == 3:
         axis = size.index(min(size))
-        wrong = (preds != target) if reading.void is None else (preds != target) & (target != reading.void)
-        if reading.any_ids:
-            # Ids need not match, so compare where they change.
-            changes = [maps.diff(dim=2 + (axis + 1) % 3) != 0 for maps in (preds, target)]
-            wrong = changes[0] != changes[1]
-        index = wrong.sum(dim=[other for other in range(1, 5) if other != 2 + axis]).argmax(dim=1)
+        index = _worst_slices(preds, target, axis, reading)
         preds, target = _slices(preds, axis, index), _slices(target, axis, index)
         if photos is not None:
             photos = _slices(photos, axis, (2 * index + 1) * photos.shape[2 + axis] // (2 * size[axis]))
@@ -105,7 +117,7 @@ def _scenes(pairs: Pairs, photos: Tensor | None) -> Scenes:
     return Scenes(
         preds,
         target,
-        torch.zeros_like(preds[:, :0], dtype=torch.uint8) if photos is None else _as_rgb(photos, preds.shape[-2:]),
+        torch.zeros_like(preds[:, :0], dtype=torch.uint8) if photos is None else as_rgb(photos, preds.shape[-2:]),
         torch.stack([height, width, steps[:, down] / steps[:, across], axes, index.to(steps.dtype)], dim=1),
     )
 

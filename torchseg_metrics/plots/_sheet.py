@@ -1,6 +1,6 @@
 """Rows of panels on a figure, with literal text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 Colour: TypeAlias = tuple[int, int, int]
+Legend: TypeAlias = list[tuple[str, Colour]]
 
 INK = "#222222"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
@@ -21,23 +22,23 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
 MOST_ROWS = 64
 
 # In inches.
-_PANEL, _GAP, _LINE = 3.0, 0.12, 0.24
+_PANEL, _GAP, _LINE, _HEADING = 3.0, 0.12, 0.24, 0.95
 _DPI = 110
 _MOST_SIDE = 1024
 
 
 @dataclass
 class Row:
-    """Captioned uint8 (3, H, W) panels of one size. ``aspect`` is a pixel's height over its width."""
+    """Captioned uint8 (3, H, W) panels of one size, or gaps. ``aspect`` is a pixel's height over its width."""
 
-    panels: dict[str, Tensor]
+    panels: Sequence[tuple[str, Tensor | None]]
     title: str = ""
     aspect: float = 1.0
 
     @property
     def shape(self) -> float:
         """A panel's height over its width, within what stays visible."""
-        height, width = next(iter(self.panels.values())).shape[1:]
+        height, width = next(pixels.shape[1:] for _, pixels in self.panels if pixels is not None)
         return min(max(self.aspect * height / width, 1 / 12), 12)
 
 
@@ -67,13 +68,15 @@ def _show(axes: Axes, panel: Tensor) -> None:
     axes.spines[:].set(color="#bbbbbb", linewidth=0.6)
 
 
-def sheet(rows: Sequence[Row], legends: Sequence[Sequence[tuple[str, Colour]]] = (), *, zoom: float = 1) -> Figure:
-    """The rows from top to bottom, then each legend. The figure's axes are the panels, in reading order."""
+def sheet(rows: Sequence[Row], headed: Mapping[str, Legend] | None = None, *, zoom: float = 1) -> Figure:
+    """The rows from top to bottom, then each legend by its heading. The axes are the panels, row by row."""
     panel = _PANEL * zoom
     width = max(len(row.panels) for row in rows) * (panel + _GAP) + _GAP
     heights = [panel * min(row.shape, 1) for row in rows]
-    legends = [[(shortened(name, 48), colour) for name, colour in legend] for legend in legends if legend]
-    columns = [max(1, int(width / (0.55 + 0.07 * max(len(name) for name, _ in legend)))) for legend in legends]
+    headed = {heading: legend for heading, legend in (headed or {}).items() if legend}
+    legends = [[(shortened(name, 48), colour) for name, colour in legend] for legend in headed.values()]
+    widest = [0.4 + 0.07 * max(len(name) for name, _ in legend) for legend in legends]
+    columns = [max(1, int((width - _HEADING) / entry)) for entry in widest]
     lines = [-(-len(legend) // count) for legend, count in zip(legends, columns, strict=True)]
     text_lines = len(rows) + sum(bool(row.title) for row in rows) + sum(lines)
     height = sum(heights) + _LINE * text_lines + _GAP * (len(rows) + 1)
@@ -85,15 +88,18 @@ def sheet(rows: Sequence[Row], legends: Sequence[Sequence[tuple[str, Colour]]] =
             figure.text(_GAP / width, top / height, title, va="top", size=11, weight="bold", **LITERAL)
             top -= _LINE
         top -= _LINE + tall
-        for column, (caption, pixels) in enumerate(row.panels.items()):
+        for column, (caption, pixels) in enumerate(row.panels):
+            if pixels is None:
+                continue
             left = _GAP + column * (panel + _GAP)
             axes = figure.add_axes((left / width, top / height, tall / row.shape / width, tall / height))
             axes.set_title(caption, loc="left", y=1, size=9.5, pad=4, **LITERAL)
             _show(axes, pixels)
         top -= _GAP
-    for legend, count, needed in zip(legends, columns, lines, strict=True):
+    for heading, legend, count, needed in zip(headed, legends, columns, lines, strict=True):
+        figure.text(_GAP / width, top / height, heading, va="top", size=9, weight="bold", **LITERAL)
         patches = [Patch(facecolor=[part / 255 for part in colour], edgecolor="#bbbbbb") for _, colour in legend]
-        place = {"loc": "upper left", "bbox_to_anchor": (_GAP / width, top / height), "borderaxespad": 0}
+        place = {"loc": "upper left", "bbox_to_anchor": (_HEADING / width, top / height), "borderaxespad": 0}
         style = {"fontsize": 9, "frameon": False, "borderpad": 0, "handlelength": 1.2, "columnspacing": 1.4}
         box = figure.legend(patches, [""] * len(legend), ncols=min(count, len(legend)), **place, **style)
         for text, (name, _) in zip(box.get_texts(), legend, strict=True):

@@ -1,6 +1,6 @@
 """Where a prediction is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Unpack
 
 from matplotlib.figure import Figure
@@ -8,12 +8,12 @@ from torch import Tensor
 
 from torchseg_metrics._inputs import FaultLog, Images, InputOptions, Reading, Spacing
 from torchseg_metrics.functional._measure import split_options
-from torchseg_metrics.functional.block import BlockMeasure, BlockOptions
+from torchseg_metrics.functional.block import BlockMeasure, BlockOptions, block_error
 from torchseg_metrics.functional.overlap import IoUMeasure
 from torchseg_metrics.functional.partition import RandMeasure
-from torchseg_metrics.plots._panels import draw_scenes
+from torchseg_metrics.plots._panels import draw_scenes, legends, scene_row
 from torchseg_metrics.plots._scenes import Scenes, read_scenes
-from torchseg_metrics.plots._sheet import MOST_ROWS
+from torchseg_metrics.plots._sheet import MOST_ROWS, Row, sheet, shortened
 
 
 def _one_by_one(
@@ -79,6 +79,29 @@ def error_picture(
         ['Target', 'Prediction', 'Errors (darker: higher block error)']
     """
     return error_rows(preds, target, images=image, titles=[title or ""], class_names=class_names, **options)
+
+
+def comparison_picture(
+    predictions: Mapping[str, Tensor],
+    target: Tensor,
+    *,
+    class_names: Sequence[str] | None = None,
+    **options: Unpack[BlockOptions],
+) -> Figure:
+    """Up to 64 named predictions of one 2D image beside its target, each above its errors and its block error."""
+    block, inputs = split_options(BlockMeasure, options)
+    reading = block.reading({**inputs, "spacing": None})
+    scenes = _one_by_one(
+        list(predictions.values()), [target] * len(predictions), None, inputs.get("spacing"), reading, None
+    )
+    rows = [scene_row(scene, "", reading, block) for scene in scenes]
+    masks: list[tuple[str, Tensor | None]] = [("Target", rows[0].panels[0][1])]
+    errors: list[tuple[str, Tensor | None]] = [("", None)]
+    for (name, preds), row in zip(predictions.items(), rows, strict=True):
+        masks.append((shortened(name, 30), row.panels[1][1]))
+        errors.append((f"block error {block_error([preds], [target], **options).item():.5f}", row.panels[2][1]))
+    both = [Row(panels, aspect=rows[0].aspect) for panels in (masks, errors)]
+    return sheet(both, legends(scenes, reading, class_names), zoom=0.75)
 
 
 def region_picture(
