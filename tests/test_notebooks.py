@@ -59,6 +59,18 @@ def test_notebook_has_a_test_and_no_outputs(name):
     assert f"test_{name}" in globals()
 
 
+def test_1_quick_start(run):
+    def claims(trainer, suite):
+        from torchseg_metrics.metrics import METRICS
+
+        logged = {key.removeprefix("val/"): value.item() for key, value in trainer.callback_metrics.items()}
+        assert logged.keys() >= METRICS.keys()
+        assert logged["iou"] > 0.6, "the model should have learnt something"
+        assert all(abs(value / logged[key] - 1) < 0.02 for key, value in suite.compute().items())
+
+    run("1_quick_start", claims, figures=3)
+
+
 def test_2_block_error(run):
     def claims(preds, cleaned, hands, iou, block_error, amount, pixel_error, by_all_blocks, eq_22, rocs, curves):
         before, after = ((masks != hands).sum(dim=(1, 2)) for masks in (preds, cleaned))
