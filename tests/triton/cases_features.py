@@ -26,10 +26,10 @@ def keypoint_search(shape, count, threshold=1e-4, **options):
     return *boundaries(shape, **options), count, threshold
 
 
-def dots(shape, count):
+def dots(shape, count, step):
     """A lattice, whose peaks tie in great numbers, and then nothing, which tiles skip."""
     flags = torch.zeros(shape, dtype=torch.uint8)
-    flags[:, ::8, : shape[2] // 3 : 8] = 1
+    flags[:, ::step, : shape[2] * 2 // 3 : step] = 1
     return flags, torch.tensor([shape[1:]] * shape[0]), count, 0.0
 
 
@@ -53,6 +53,7 @@ CASES = [
         ((1, 67, 61),),
         LARGE,
     ),
-    Case("ties", boundary_keypoints, partial(dots, count=9), ((1, 15, 200),), LARGE),
+    Case("ties", boundary_keypoints, partial(dots, count=9, step=8), ((1, 15, 200), (1, 3, 530)), LARGE),
+    Case("many-ties", boundary_keypoints, partial(dots, count=40, step=4), ((1, 90, 250),), LARGE),
     Case("windows", boundary_haar_sums, windows, ((2, 35, 47),), LARGE, close),
 ]

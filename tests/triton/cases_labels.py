@@ -40,7 +40,7 @@ def class_scores(shape, dtype, layout, channels):
 
 def argmax_case(dtype, layout, channels, shapes=SHAPES[:3], large=LARGE):
     arguments = partial(class_scores, dtype=dtype, layout=layout, channels=channels)
-    return Case(f"{dtype}-{layout}-{channels}", argmax_labels, arguments, shapes, large)
+    return Case(f"{dtype}-{layout}-{channels}".removeprefix("torch."), argmax_labels, arguments, shapes, large)
 
 
 def object_scores(shape, dtype, layout, probabilities):
@@ -50,7 +50,7 @@ def object_scores(shape, dtype, layout, probabilities):
 
 def threshold_case(dtype, layout, probabilities):
     arguments = partial(object_scores, dtype=dtype, layout=layout, probabilities=probabilities)
-    return Case(f"{dtype}-{layout}", threshold_labels, arguments, SHAPES, LARGE)
+    return Case(f"{dtype}-{layout}".removeprefix("torch."), threshold_labels, arguments, SHAPES, LARGE)
 
 
 def user_labels(shape, dtypes, classes, ignore_index, references=1, layout="contiguous"):
@@ -67,7 +67,7 @@ def encode_case(label, *dtypes, **options):
 
 def padded_codes(shape):
     target = code_maps(shape, 5)[1]
-    target[0, -1:] = 6
+    target[0, -1:] = 6  # the last row, or the last slice
     return target, 6
 
 

@@ -6,8 +6,10 @@ import sys
 import traceback
 
 import torch
+from triton.runtime import interpreter
 
 from tests.triton.harness import all_cases
+from tests.triton.memory_watch import watch_memory
 from tests.triton.whole_suite import SUITE_CASES
 
 
@@ -16,23 +18,37 @@ def start_interpreter():
     torch.set_num_threads(1)
     # torch.empty then returns NaN or the largest integer, which shows what a kernel leaves unwritten.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
-    _adapt_interpreter()
-
-
-def _adapt_interpreter():
-    from triton.runtime import interpreter
-
-    from tests.triton.memory_watch import watch_memory
-
     watch_memory()
+    _read_loop_bounds_as_items()
+    _patch_language_once_a_launch()
+
+
+def _read_loop_bounds_as_items():
+    """Triton 3.6 reads a loop's bound with int(array), which NumPy 2.4 refuses."""
     patch_tensor = interpreter._patch_lang_tensor
 
     def patch(tensor, scope):
         patch_tensor(tensor, scope)
-        # Triton 3.6 reads a loop's bound with int(array), which NumPy 2.4 refuses.
         scope.set_attr(tensor, "__index__", lambda value: value.handle.data.item())
 
     interpreter._patch_lang_tensor = patch
+
+
+def _patch_language_once_a_launch():
+    """The interpreter does it at every call of a device function, which takes most of its time."""
+    patch_language, run, patched = interpreter._patch_lang, interpreter.GridExecutor.__call__, set()
+
+    def patch(function):
+        if id(function.__globals__) in patched:
+            return None
+        patched.add(id(function.__globals__))
+        return patch_language(function)
+
+    def run_afresh(*arguments, **options):
+        patched.clear()
+        return run(*arguments, **options)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch, run_afresh
 
 
 def failure(case):

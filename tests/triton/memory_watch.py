@@ -25,7 +25,7 @@ class Buffer:
     def touch(self, kind, offsets, program, phase):
         for other in CLASHES[kind]:
             users = self.users[other, offsets]
-            assert ((users == NOBODY) | (users == program)).all(), f"{NAMES[kind]} races a {NAMES[other]}"
+            assert ((users == NOBODY) | (users == program)).all(), f"{NAMES[kind]} races with {NAMES[other]}"
         if kind == STORE:
             self.stored_in_phase[offsets] = phase
         else:

@@ -43,7 +43,10 @@ def test_kernels_compile_as_launched(case, capability):
 
 @every_case
 def test_other_sizes_compile_nothing_new(case):
-    first, *others = (record_launches(case, shape) for shape in (*case.shapes, *case.large_shapes))
+    # Triton would single out multiples of 16. Of the large shapes, long batches of tiny images are cheap.
+    round_shape = tuple(-(-length // 16) * 16 for length in case.shapes[0])
+    long_batches = (shape for shape in case.large_shapes if shape[0] >= 2**16)
+    first, *others = (record_launches(case, shape) for shape in (*case.shapes, round_shape, *long_batches))
     compiled = {launch.specialisation() for launch in first}
     for launches in others:
         assert {launch.specialisation() for launch in launches} <= compiled

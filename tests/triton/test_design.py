@@ -1,0 +1,116 @@
+"""What agreement on small inputs cannot show: rounding, load width, launches, memory and large offsets."""
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+import numpy as np
+
+from tests.triton.ahead_of_time import record_launches
+from tests.triton.harness import all_cases, assert_equal, moved
+from tests.triton.memory_watch import ATOMIC, LOAD, STORE, Buffer
+from torchseg_metrics import _kernels
+
+CASES = {case.name: case for case in all_cases()}
+
+
+def launches_of(name):
+    return record_launches(CASES[name], CASES[name].shapes[0])
+
+
+def ptx_of(name):
+    return "".join(launch.compile(90).asm["ptx"] for launch in launches_of(name))
+
+
+def test_every_primitive_has_a_case():
+    assert {case.function_name for case in CASES.values()} == set(_kernels.__all__) - {"backend"}
+
+
+@pytest.mark.parametrize("name", ["block_sums-classes", "boundary_keypoints-strongest"])
+def test_ratios_that_may_tie_are_ieee_float64_divisions(name):
+    ptx = ptx_of(name)
+    assert "div.rn.f64" in ptx
+    assert "div.full" not in ptx and "div.approx" not in ptx
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "argmax_labels-float32-contiguous-5",
+        "argmax_labels-bfloat16-contiguous-3",
+        "threshold_labels-float32-contiguous",
+        "encode_labels-int64",
+    ],
+)
+def test_user_data_is_read_16_bytes_at_a_time(name):
+    ptx = ptx_of(name)
+    assert "ld.global.v4.b32" in ptx or "ld.global.v2.b64" in ptx
+
+
+@pytest.mark.parametrize(
+    ("name", "launches"),
+    [
+        ("encode_labels-references", 1),
+        ("class_counts-wide-codes", 1),
+        ("joint_counts-regions", 2),
+        ("block_sums-odd-blocks", 1),
+        ("gradient_counts-regions", 1),
+        ("boundary_keypoints-all", 5),
+        ("boundary_haar_sums-windows", 1),
+    ],
+)
+def test_launches_are_few_whatever_the_images_and_classes(name, launches):
+    assert len(launches_of(name)) == launches
+
+
+@pytest.mark.parametrize("name", ["class_counts-wide-codes", "block_sums-odd-blocks", "boundary_keypoints-all"])
+def test_buffers_stay_within_the_memory_limit(name):
+    shape = (2, 255, 257)
+    arguments = [value for launch in record_launches(CASES[name], shape) for value in launch.arguments]
+    buffers = {id(value): value.nbytes for value in arguments if isinstance(value, torch.Tensor)}
+    int64_inputs = 2 * 8 * torch.Size(shape).numel()
+    assert sum(buffers.values()) < 4 * int64_inputs
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "program", "message"),
+    [
+        (STORE, LOAD, 2, "load races with store"),
+        (LOAD, STORE, 2, "store races with load"),
+        (STORE, STORE, 2, "store races with store"),
+        (ATOMIC, LOAD, 2, "load races with atomic"),
+        (STORE, LOAD, 1, "no barrier"),
+    ],
+)
+def test_the_memory_watch_sees_races(first, second, program, message):
+    buffer = Buffer(torch.zeros(4).untyped_storage())
+    buffer.touch(first, np.array([0, 4]), program=1, phase=1)
+    buffer.touch(second, np.array([8]), program=program, phase=program)
+    with pytest.raises(AssertionError, match=message):
+        buffer.touch(second, np.array([4]), program=program, phase=program)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    "name",
+    [
+        "argmax_labels-bfloat16-contiguous-3",
+        "encode_labels-bool",
+        "image_extents-codes",
+        "class_counts-regions",
+        "joint_counts-regions",
+        "block_sums-classes",
+        "gradient_counts-regions",
+    ],
+)
+def test_the_last_image_of_a_batch_past_2_to_the_31_pixels(name):
+    if torch.cuda.get_device_properties(0).total_memory < 30 * 2**30:
+        pytest.skip("needs a card with 30 GB")
+    case, images = CASES[name], 2**31 // (511 * 1023) + 2
+    one = moved(case.seeded_arguments((1, 511, 1023)), "cuda")
+    many = [value.expand(images, *value.shape[1:]).contiguous() if torch.is_tensor(value) else value for value in one]
+    expected, actual = case.primitive(*one), case.primitive(*many)
+    if isinstance(actual, tuple):
+        expected, actual = expected[1], actual[1]
+    assert_equal(actual[-1:], expected)
