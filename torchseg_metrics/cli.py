@@ -1,5 +1,6 @@
 """The command line. Whatever imports torch is imported inside a command, so that --help is quick."""
 
+import io
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -157,8 +158,6 @@ def compare(
 ) -> None:
     """Show B - A for each measure, with paired bootstrap intervals."""
     with _errors_as_messages():
-        from rich.console import Console
-
         from torchseg_metrics import files
         from torchseg_metrics.files.terminal import print_comparison
 
@@ -167,7 +166,7 @@ def compare(
         comparison = files.compare(a, b, level=level, resamples=resamples, seed=seed)
         if json is not None:
             comparison.save(json=json)
-        print_comparison(comparison, Console())
+        print_comparison(comparison)
 
 
 @app.command()
@@ -187,8 +186,6 @@ def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **optio
             if options.get(name) is not None:
                 options[name] = _items(f"--{name}", options[name], parse)
 
-        from rich.console import Console
-
         from torchseg_metrics.files import evaluate
         from torchseg_metrics.files.output import check_destinations
         from torchseg_metrics.files.terminal import print_report
@@ -196,7 +193,7 @@ def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **optio
         check_destinations(path for path in (json, csv, html) if path is not None)
         report = evaluate(**options, progress=True)
         report.save(json=json, csv=csv, html=html)
-        print_report(report, Console())
+        print_report(report)
 
 
 def _items(option: str, text: str, parse: Callable[[str], T]) -> list[T]:
@@ -222,4 +219,6 @@ def _errors_as_messages() -> Iterator[None]:
 
 def main() -> None:
     """Run `torchseg-metrics`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may be outside the terminal's encoding.
     app(prog_name="torchseg-metrics")

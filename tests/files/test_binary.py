@@ -149,6 +149,12 @@ def test_a_palettes_void_is_not_taken_for_object(tmp_path):
     np.testing.assert_array_equal(read(BinaryReader(False, ignore_index=255), path), [BOX])
 
 
+def test_void_survives_being_renumbered(tmp_path):
+    optimised = paletted(np.minimum(WITH_VOID, 2), [(grey,) * 3 for grey in (0, 1, 255)])
+    paths = save(tmp_path / "a.gif", WITH_VOID), save(tmp_path / "a.png", optimised)
+    np.testing.assert_array_equal(read(BinaryReader(True, ignore_index=255), *paths), [WITH_VOID] * 2)
+
+
 def test_every_colour_of_a_palette_is_object(tmp_path):
     path = save(tmp_path / "a.png", paletted(IDS, [*BLACK_RED, (1, 2, 3), (0, 64, 0)]))
     np.testing.assert_array_equal(read(BinaryReader(True), path), [IDS > 0])

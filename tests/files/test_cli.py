@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def run(*words):
-    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False, env={"COLUMNS": "80"})
+    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
 
 
 def python(*words):
@@ -73,13 +73,13 @@ def test_regions_takes_several_references(pair):
     assert result.exit_code == 0 and "probabilistic_rand_index" in result.stdout
 
 
-def test_compare_fits_a_terminal_and_keeps_the_reports(pair, tmp_path):
+def test_compare_prints_every_measure_and_keeps_the_reports(pair, tmp_path):
     a, b = tmp_path / "a.json", tmp_path / "b.json"
     run("binary", *pair, "--json", a)
     run("binary", pair[1], pair[1], "--json", b)
     result = run("compare", a, b, "--json", tmp_path / "c.json")
     assert re.search(r"iou\D+0\.3333 +1\.0000 +0\.6667 +0\.4000 to 1\.0000 +B", result.stdout)
-    assert "…" not in result.stdout
+    assert re.search(r"boundary_displacement_error .* B\n", result.stdout)
     assert json.loads((tmp_path / "c.json").read_text())["differences"]["hd95"]["better"] == "b"
     assert "would overwrite" in run("compare", a, b, "--json", b).stderr
 

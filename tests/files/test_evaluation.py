@@ -103,6 +103,20 @@ def test_images_are_not_kept(tmp_path, monkeypatch):
     assert peak < 30 * mask.nbytes
 
 
+def test_kept_results_do_not_leave_a_tensor_for_every_batch(tmp_path, monkeypatch):
+    pieces, compute = [], SegmentationSuite.compute
+
+    def count_and_compute(suite):
+        pieces.extend(len(state) for state in suite["iou"].metric_state.values() if isinstance(state, list))
+        return compute(suite)
+
+    monkeypatch.setattr(SegmentationSuite, "compute", count_and_compute)
+    preds = {f"{n:02}": np.arange(63)[None] <= n for n in range(63)}
+    report = evaluate(*folders(tmp_path, preds, dict.fromkeys(preds, preds["62"])), metrics=["iou"], batch_size=1)
+    assert max(pieces) <= 6
+    assert report.images == [{"name": name, "iou": pytest.approx((int(name) + 1) / 63)} for name in preds]
+
+
 def test_large_images_make_small_batches(tmp_path, monkeypatch):
     sizes, update = [], SegmentationSuite.update
     monkeypatch.setattr(evaluation, "PIXEL_BUDGET", 2 * BOX.size)

@@ -65,6 +65,15 @@ def test_a_picture_with_only_grey_classes_still_goes_through_the_colours(tmp_pat
     np.testing.assert_array_equal(read(ClassReader(range(4), colours=TABLE), path), [BOX * 3])
 
 
+def test_colours_do_not_hide_what_a_palette_leaves_out(tmp_path):
+    void = np.where(BOX, 255, IDS)
+    paths = (
+        save(tmp_path / "short.png", paletted(void, [*COLOURS, *[(1, 2, 3)] * 17])),
+        save(tmp_path / "placeholder.png", paletted(void, [(0, 0, 0)] * 256)),
+    )
+    np.testing.assert_array_equal(read(ClassReader(range(4), 255, TABLE), *paths), [void] * 2)
+
+
 def test_palettes_numbered_afresh_in_each_file_are_refused(tmp_path):
     paths = save(tmp_path / "a.png", paletted(IDS, COLOURS)), save(tmp_path / "b.png", paletted(3 - IDS, COLOURS[::-1]))
     with pytest.raises(ValueError, match=r"b\.png.*a\.png.*--colors"):

@@ -1,7 +1,7 @@
 """Files as masks of one object class: what the picture shows, cut at a threshold."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +72,9 @@ class BinaryReader:
             raster = Raster(raster.path, raster.alpha)
         runs = Runs.of(raster.values, rgb=raster.rgb)
         stored = runs.values.max(axis=1) if raster.rgb else runs.values
+        if raster.palette is not None and self._holds_void_as_a_grey(raster, raster.palette):
+            stored = raster.palette[stored, 0]
+            raster = replace(raster, palette=None)
         ignored = np.zeros(len(stored), bool)
         if self.ignore_index is not None and stored.dtype != bool:
             ignored = stored == self.ignore_index
@@ -115,6 +118,13 @@ class BinaryReader:
         if self.is_target:
             labels[shades.ignored] = VOID
         return shades.runs.paint(labels)
+
+    def _holds_void_as_a_grey(self, raster: Raster, palette: np.ndarray) -> bool:
+        """GIF writers and PNG optimisers turn grey values into a palette, and renumber them."""
+        greys = set(palette[:, 0].tolist())
+        if self.ignore_index is None or not is_grey(palette).all() or len(greys) == 1:
+            return False
+        return raster.renumbered or (len(greys) == 3 and greys == {0, 1, self.ignore_index})
 
     def _brightness(self, raster: Raster, stored: np.ndarray, ignored: np.ndarray) -> np.ndarray:
         if stored.dtype.kind == "f" and np.isnan(stored).any():

@@ -189,7 +189,7 @@ def _tiff(path: Path) -> Raster:
                 raise ValueError(f"it has {samples.shape[-1]} channels that are not colours")
             return _with_channels(path, samples, lossy=lossy)
         if kind == "PALETTE" and page.colormap is not None:
-            colours = page.colormap.T
+            colours = page.colormap.T.astype(int)
             # The format asks for 16 bits a colour, but some writers store 8.
             colours = colours >> 8 if colours.max() > 255 else colours
             return Raster(path, values, palette=np.insert(colours.astype(np.uint8), 3, 255, axis=1))

@@ -74,7 +74,7 @@ def evaluate(
     keys = None if metrics is None else [metrics] if isinstance(metrics, str) else list(dict.fromkeys(metrics))
     for key in keys or ():
         one_of("Each name in --metrics", key, METRICS)
-    steps = None if spacing is None else np.atleast_1d(spacing).astype(float).tolist()
+    steps = None if spacing is None else np.asarray(spacing, float).squeeze().tolist()
     targets = [Path(target)] if isinstance(target, str | Path) else [Path(each) for each in target]
     if not targets:
         raise ValueError("target is an empty list.")
@@ -100,7 +100,7 @@ def evaluate(
         "device": str(scoring.device),
     }
     report = _report(suite, chosen, settings, notes)
-    report.draw = partial(draw, source, chosen)
+    report.draw = partial(draw, source, chosen, steps)
     return report
 
 
@@ -108,7 +108,7 @@ def evaluate(
 class _Scoring:
     mode: Mode
     keys: list[str] | None
-    spacing: list[float] | None
+    spacing: list[float] | float | None
     tolerance: float | None
     device: torch.device
     batch_size: int
@@ -134,9 +134,8 @@ class _Scoring:
 
     def _suite(self, dims: int) -> SegmentationSuite:
         members: dict[str, SegmentationMetric] = {}
-        options = {**self.mode.inputs, "spatial_dims": dims, "multi_reference": True, "keep_samples": True}
-        if self.spacing is not None:
-            options["spacing"] = self.spacing[0] if len(self.spacing) == 1 else self.spacing
+        options = {**self.mode.inputs, "spatial_dims": dims, "spacing": self.spacing}
+        options |= {"multi_reference": True, "keep_samples": True}
         for key in METRICS if self.keys is None else self.keys:
             measure = METRICS[key]().measure
             if self.mode.partitions_only and not measure.is_partition:
@@ -172,6 +171,19 @@ class _Scoring:
             targets.append(torch.from_numpy(stack).to(self.device))
         spacings = [sample.spacing for sample in batch if self.spacing is None and sample.spacing is not None]
         suite.update(preds, targets, ids=[sample.pair.name for sample in batch], spacing=spacings or None)
+        _merge_kept(suite)
+
+
+def _merge_kept(suite: SegmentationSuite) -> None:
+    """Join list states like the digits of a binary counter, so that few of them stay allocated.
+
+    A small tensor kept from every batch splits the heap's image-sized gaps, and the process then grows by
+    about an image a batch.
+    """
+    for metric in suite.values():
+        for parts in metric.metric_state.values():
+            while isinstance(parts, list) and len(parts) > 1 and 2 * len(parts[-1]) > len(parts[-2]):
+                parts[-2:] = [torch.cat(parts[-2:])]
 
 
 def _report(suite: SegmentationSuite, mode: Mode, settings: dict[str, Any], notes: list[str]) -> Report:

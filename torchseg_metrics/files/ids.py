@@ -110,11 +110,17 @@ class ClassReader(_IdReader):
         if is_grey(palette).all():
             # GIF writers and PNG optimisers turn grey ids into a palette. Other grey palettes are for show.
             greys = set(palette[:, 0].tolist())
+            if not _tells_apart(palette, runs):  # A placeholder.
+                return runs.values
             if not self.colours or any((grey, grey, grey) not in self.colours for grey in greys):
                 holds_ids = raster.renumbered or (greys <= self._index.keys() and greys not in ({0}, {0, 255}))
-                return palette[runs.values, 0] if holds_ids and _tells_apart(palette, runs) else runs.values
+                return palette[runs.values, 0] if holds_ids else runs.values
         if self.colours is not None:
-            return self._from_colours(raster.path, palette[runs.values, :3])
+            # Palettes often end before void's index, or leave it black like a background.
+            ids = runs.values.astype(np.int32)
+            counted = (ids != self.ignore_index) | (self.ignore_index != len(palette) - 1)
+            ids[counted] = self._from_colours(raster.path, palette[ids[counted], :3])
+            return ids
         self._check_numbering(raster.path, palette, runs)
         return runs.values
 

@@ -1,5 +1,6 @@
 """Results as tables in a terminal."""
 
+import sys
 from collections.abc import Iterable
 
 from rich import box
@@ -14,7 +15,7 @@ from torchseg_metrics.files.wording import direction, empty_text, interval, numb
 _CLASS_COLUMNS = ("iou", "dice", "hd95")
 
 
-def print_report(report: Report, console: Console) -> None:
+def print_report(report: Report) -> None:
     if report.classes and report.per_class:
         keys = [key for key in _CLASS_COLUMNS if key in report.per_class] or list(report.per_class)[:2]
         counts = report.empty_counts or {}
@@ -23,32 +24,32 @@ def print_report(report: Report, console: Console) -> None:
             for index, name in enumerate(report.classes)
             if report.per_class[keys[0]][index] is not None
         ]
-        console.print(_table(["Class", *keys, *counts], rows))
+        _print_table(["Class", *keys, *counts], rows)
     rows = [
         [key, direction(report.higher_is_better[key]), number(value), interval(report.intervals[key])]
         for key, value in report.summary.items()
     ]
-    console.print(_table(["Measure", "Better", "Value", "95% interval"], rows))
+    _print_table(["Measure", "Better", "Value", "95% interval"], rows)
     counted = f" {empty_text(report.empty_counts)}" if report.empty_counts else ""
-    _print_lines(console, [f"{_images(len(report.images))}.{counted}", *report.notes])
+    _print_lines([f"{_images(len(report.images))}.{counted}", *report.notes])
 
 
-def print_comparison(comparison: Comparison, console: Console) -> None:
+def print_comparison(comparison: Comparison) -> None:
     rows = [
         [
-            f"{key} {'↑' if each.higher_is_better else '↓'}" if console.encoding.startswith("utf") else key,
+            key,
             *map(number, (each.a, each.b, each.difference)),
             interval(each.interval),
             (each.better or "-").upper(),
         ]
         for key, each in comparison.differences.items()
     ]
-    console.print(_table(["Measure", "A", "B", "B - A", f"{100 * comparison.level:g}% interval", "Better"], rows))
+    _print_table(["Measure", "A", "B", "B - A", f"{100 * comparison.level:g}% interval", "Better"], rows)
     closing = f"{_images(comparison.images)}, paired by name. A report is called better where the interval excludes 0."
-    _print_lines(console, [closing, *comparison.notes])
+    _print_lines([closing, *comparison.notes])
 
 
-def plain(text: str) -> Text:
+def _plain(text: str) -> Text:
     """Names come from files: neither Rich's markup nor a terminal's control codes may act."""
     return Text("".join(char if char.isprintable() else ascii(char)[1:-1] for char in text))
 
@@ -57,16 +58,19 @@ def _images(count: int) -> str:
     return f"{count} image{'s' * (count != 1)}"
 
 
-def _print_lines(console: Console, lines: Iterable[str]) -> None:
+def _print_lines(lines: Iterable[str]) -> None:
     for line in lines:
-        console.print(plain(line), soft_wrap=True)
+        Console().print(_plain(line), soft_wrap=True)
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+def _print_table(headings: list[str], rows: list[list[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
     for row in rows:
-        table.add_row(*map(plain, row))
-    return table
+        table.add_row(*map(_plain, row))
+    # In a pipe or a log there is no edge to fold names at.
+    console = Console() if sys.stdout.isatty() else Console(width=1000)
+    console.print(table)
+    console.print()

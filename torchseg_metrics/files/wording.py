@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 def number(value: float | None) -> str:
     if value is None:
         return "n/a"
-    return f"{value:.2e}" if 0 < abs(value) < 1e-4 else f"{value:.4f}"
+    return format(value, ".1e" if 0 < abs(value) < 1e-4 else ".4f" if abs(value) < 10 else ".2f")
 
 
 def interval(ends: Sequence[float | None]) -> str:
