@@ -1,7 +1,11 @@
-"""Docstring examples take ``torch`` as imported."""
+"""Settings that also reach the doctests."""
+
+from importlib.util import find_spec
 
 import pytest
 import torch
+
+collect_ignore = [] if find_spec("triton") else ["torchseg_metrics/_kernels/cuda", "tests/triton"]
 
 
 @pytest.fixture(autouse=True, scope="session")

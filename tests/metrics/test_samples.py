@@ -86,3 +86,11 @@ def test_missed_and_invented_are_counted():
         "missed": [0, 1, 0],
         "invented": [0, 0, 2],
     }
+
+
+def test_kept_batches_are_joined_so_that_they_do_not_fragment_the_heap():
+    metric = IoU(keep_samples=True, **OPTIONS)
+    for step in range(300):
+        metric.update(PREDS[0], TARGET[0], ids=[f"{step}.png"] if step < 200 else torch.tensor([step]))
+    assert all(len(state) < 16 for state in metric.metric_state.values())
+    assert metric.samples()["id"] == [*(f"{step}.png" for step in range(200)), *range(200, 300)]

@@ -171,19 +171,6 @@ class _Scoring:
             targets.append(torch.from_numpy(stack).to(self.device))
         spacings = [sample.spacing for sample in batch if self.spacing is None and sample.spacing is not None]
         suite.update(preds, targets, ids=[sample.pair.name for sample in batch], spacing=spacings or None)
-        _merge_kept(suite)
-
-
-def _merge_kept(suite: SegmentationSuite) -> None:
-    """Join list states like the digits of a binary counter, so that few of them stay allocated.
-
-    A small tensor kept from every batch splits the heap's image-sized gaps, and the process then grows by
-    about an image a batch.
-    """
-    for metric in suite.values():
-        for parts in metric.metric_state.values():
-            while isinstance(parts, list) and len(parts) > 1 and 2 * len(parts[-1]) > len(parts[-2]):
-                parts[-2:] = [torch.cat(parts[-2:])]
 
 
 def _report(suite: SegmentationSuite, mode: Mode, settings: dict[str, Any], notes: list[str]) -> Report:

@@ -22,6 +22,17 @@ class Samples(NamedTuple):
     tallies: Tensor
 
 
+def _append(parts: list[Tensor], part: Tensor) -> None:
+    """Append, and join parts like the digits of a binary counter, so that few stay allocated.
+
+    A small tensor kept from every batch would split the heap's image-sized gaps, and the process would grow by
+    about an image a batch.
+    """
+    while parts and 2 * len(part) > len(parts[-1]) and (part.dtype, part.device) == (parts[-1].dtype, parts[-1].device):
+        part = torch.cat([parts.pop(), part])
+    parts.append(part)
+
+
 class TallyState(Metric):
     """Summed tallies and counted faults, of a fixed size, and the images that are kept one by one.
 
@@ -78,8 +89,8 @@ class TallyState(Metric):
             self._writable(self._sums_name).add_(tallies.sum(dim=0))
         else:
             rows = torch.cat([scores[:, None], tallies.flatten(1)], dim=1)
-            self._kept_rows.append(rows.cpu() if self.compute_on_cpu else rows)
-            self._kept_ids.append(ids)
+            _append(self._kept_rows, rows.cpu() if self.compute_on_cpu else rows)
+            _append(self._kept_ids, ids)
         if faults is not None:
             self._writable("_faults").add_(faults)
         # Reading the counter would make torch.compile recompile at every step.

@@ -11,7 +11,9 @@ def run_numbers(*columns: Tensor) -> Tensor:
     starts = torch.zeros_like(columns[0], dtype=torch.bool)
     for column in columns:
         starts[:, 1:] |= column[:, 1:] != column[:, :-1]
-    return starts.cumsum(dim=1)
+    # One flat sum: CUDA scans a few long rows slowly.
+    numbers = starts.flatten().cumsum(dim=0).view(starts.shape)
+    return numbers - numbers[:, :1]
 
 
 @primitive
