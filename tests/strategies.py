@@ -108,9 +108,7 @@ IDS = [0, 1, 2, -1, -7, 254, 256, 65535, 2**31, 2**40, 2**40 + 1, -(2**40), 2**6
 
 
 @st.composite
-def cases(
-    draw, *, planes=PLANES, volumes=False, any_ids=False, multilabel=False, spacing=False, references=True
-):
+def cases(draw, *, planes=PLANES, volumes=False, any_ids=False, multilabel=False, spacing=False, references=True):
     """A batch and its input options. Each flag allows a feature; it does not force it."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     dims = 3 if volumes and rng.random() < 0.35 else 2
@@ -136,9 +134,7 @@ def cases(
     if references and rng.random() < 0.25:
         options["multi_reference"] = True
     if spacing and rng.random() < 0.6:
-        options["spacing"] = rng.choice(
-            SPACINGS, dims if rng.random() < 0.5 else (len(shapes), dims)
-        ).tolist()
+        options["spacing"] = rng.choice(SPACINGS, dims if rng.random() < 0.5 else (len(shapes), dims)).tolist()
 
     def painted_pair(shape):
         targets = [paint(rng, shape, labels) for _ in range(channels[0] if channels else 1)]
@@ -160,6 +156,4 @@ def cases(
 
 def some_options(**choices):
     """Any subset of the options, each with one of its listed values."""
-    return st.fixed_dictionaries(
-        {}, optional={name: st.sampled_from(values) for name, values in choices.items()}
-    )
+    return st.fixed_dictionaries({}, optional={name: st.sampled_from(values) for name, values in choices.items()})

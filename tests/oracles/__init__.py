@@ -63,6 +63,13 @@ def class_masks(pred, target, num_classes=None, ignore_index=None, include_backg
         yield ((pred == label) & valid, target == label, valid) if scored else None
 
 
+def right_pixels(pred, target, num_classes=None, ignore_index=None, include_background=True, multilabel=False):
+    """Whether each valid pixel is right. With `multilabel`, it counts once in each scored channel."""
+    if multilabel and not include_background:
+        pred, target = pred[1:], target[1:]
+    return (pred == target)[target != ignore_index]
+
+
 def _split(options):
     """The options that say how to read labels, and those of the measure."""
     names = ("num_classes", "ignore_index", "include_background", "multilabel")
@@ -78,19 +85,18 @@ def _pair_score(name, pred, target, options):
         parts = _pair_score("block_error_parts", pred, target, options)
         return defined_mean(defined_mean(parts.reshape(-1, 3)))
     if name == "block_error_map":
-        picture = np.zeros(target.shape[-2:])
+        picture = np.full(target.shape, 0.0 if np.any(target != reading.get("ignore_index")) else np.nan)
         for masks in filter(None, class_masks(pred, target, **reading)):
             window = picture[: masks[0].shape[0], : masks[0].shape[1]]
             np.maximum(window, block.block_error_map(*masks, **own), out=window)
         return picture
     if name == "pixel_accuracy":
-        pred, target, valid = unpadded(pred, target, reading.get("ignore_index"))
-        return defined_mean((pred == target)[valid])
+        return defined_mean(right_pixels(pred, target, **reading))
     if name in OF_A_PARTITION:
         if name == "object_consistency_error":
-            own.setdefault(
-                "background", None if has_classes and reading.get("include_background", True) else 0
-            )
+            own.setdefault("background", None if has_classes and reading.get("include_background", True) else 0)
+            if own["background"] == reading.get("ignore_index"):
+                own["background"] = None  # A prediction of "no class" is a region like any other.
         pred, target, valid = unpadded(pred, target, reading.get("ignore_index"))
         return OF_A_PARTITION[name](pred, target, valid, **own) if valid.any() else undefined
     scores = []

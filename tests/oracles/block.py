@@ -50,9 +50,7 @@ def _modified_errors(blocks, wrong, judged, weighed, area, noise_ratio, exponent
     return modified
 
 
-def _parts(
-    pred, target, valid, foreground_block=(6, 8), background_block=(12, 16), noise_ratio=0.1, exponent=0.9
-):
+def _parts(pred, target, valid, foreground_block=(6, 8), background_block=(12, 16), noise_ratio=0.1, exponent=0.9):
     foreground, background = _blocks(target, valid, foreground_block, background_block)
     missed, false_alarms, not_object = target & ~pred, pred & ~target, valid & ~target
     for blocks, wrong, judged, weighed, (height, width) in [
