@@ -23,6 +23,8 @@ FALSE_ALARM = ((255, 180, 90), (175, 35, 0))
 CONFUSION = ((215, 150, 225), (95, 15, 120))
 
 _MOST_LEGEND_CLASSES = 24
+# Tableau's, without grey. Those that also mark errors come last.
+_HUES = (2, 6, 8, 9, 5, 3, 4, 0, 1)
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -31,13 +33,20 @@ def palette(count: int) -> Tensor:
     steps = torch.arange(count, dtype=torch.float64)
     hsv = torch.stack([steps * _GOLDEN % 1, 0.45 + 0.2 * (steps % 3), 0.95 - 0.25 * (steps % 2)], dim=1)
     colours = torch.from_numpy(hsv_to_rgb(hsv.numpy()))
-    tableau = [colormaps["tab20"](index)[:3] for index in (*range(0, 20, 2), *range(1, 20, 2)) if index // 2 != 7]
+    tableau = [colormaps["tab20"](2 * hue + pale)[:3] for pale in (0, 1) for hue in _HUES]
     colours[: len(tableau)] = torch.tensor(tableau)[:count]
     return (colours * 255).round().to(torch.uint8)
 
 
 def _painted(panel: Tensor, mask: Tensor, colour: Colour) -> Tensor:
     return draw_segmentation_masks(panel, mask, alpha=1, colors=colour)
+
+
+def _void(target: Tensor, reading: Reading) -> Tensor:
+    """(H, W): where every channel is void."""
+    if reading.void is None:
+        return torch.zeros_like(target[0], dtype=torch.bool)
+    return (target == reading.void).all(dim=0)
 
 
 def _class_colours(reading: Reading, channels: int) -> Tensor:
@@ -55,7 +64,7 @@ def _label_panel(codes: Tensor, reading: Reading) -> Tensor:
         for colour, channel in zip(colours, codes, strict=True):
             mix += colour[:, None, None] * (channel == 1)
         panel = _painted((mix // layers.clamp(min=1)).to(torch.uint8), layers == 0, DARK)
-        return _painted(panel, (codes == reading.void).all(dim=0), VOID)
+        return _painted(panel, _void(codes, reading), VOID)
     no_class = WHITE if reading.has_class_axis else DARK
     return torch.cat([colours, colours.new_tensor([no_class, VOID])]).T[:, codes[0].long()]
 
@@ -85,7 +94,7 @@ def _error_panel(pairs: Pairs, block: BlockMeasure) -> Tensor:
     # A background pixel with no class is a miss of class 0.
     missed, alarm = (wrong & (actual | ~predicted)).any(dim=0), (wrong & predicted).any(dim=0)
     panel = _painted(filled(WHITE, target), actual.any(dim=0), RIGHT)
-    panel = _painted(panel, (target == reading.void).all(dim=0), VOID)
+    panel = _painted(panel, _void(target, reading), VOID)
     # The root spreads the small errors, which are the common ones.
     shades = block.pixel_errors(pairs)[0, 0].nan_to_num(0.0).amax(dim=-1).float().sqrt()
     for mask, ramp in ((missed, MISS), (alarm, FALSE_ALARM), (missed & alarm, CONFUSION)):
@@ -121,9 +130,7 @@ _BOUNDARY_LEGEND: Legend = [
 
 
 def _region_panels(pairs: Pairs) -> dict[str, Tensor]:
-    void = pairs.reading.void
-    skipped = torch.zeros_like(pairs.target[0], dtype=torch.bool) if void is None else pairs.target[0].long() == void
-    panels = {}
+    panels, skipped = {}, _void(pairs.target, pairs.reading)
     for caption, ids in (("Target", pairs.target[0]), ("Prediction", pairs.preds[0])):
         regions, places = ids.unique(return_inverse=True)
         panels[caption] = _painted(palette(len(regions)).T[:, places], skipped, VOID)
@@ -148,8 +155,7 @@ def scene_row(scene: Scenes, title: str, reading: Reading, block: BlockMeasure) 
 def legends(scenes: Sequence[Scenes], reading: Reading, class_names: Sequence[str] | None) -> dict[str, Legend]:
     """What the colours in the rows of these scenes mean."""
     shown = [codes for scene in scenes for codes in scene.unpadded()[:2]]
-    has_void = reading.void is not None and any((codes.long() == reading.void).any() for codes in shown[1::2])
-    void: Legend = [("void", VOID)] * has_void
+    void: Legend = [("void", VOID)] * any(_void(target, reading).any() for target in shown[1::2])
     if reading.any_ids:
         return {"Boundary": _BOUNDARY_LEGEND + void}
     return {"Errors": _error_legend(reading) + void, "Classes": _class_legend(shown, reading, class_names)}

@@ -98,9 +98,19 @@ def sheet(rows: Sequence[Row], headed: Mapping[str, Legend] | None = None, *, zo
         top -= _GAP
     for heading, legend, count, needed in zip(headed, legends, columns, lines, strict=True):
         figure.text(_GAP / width, top / height, heading, va="top", size=9, weight="bold", **LITERAL)
-        patches = [Patch(facecolor=[part / 255 for part in colour], edgecolor="#bbbbbb") for _, colour in legend]
-        place = {"loc": "upper left", "bbox_to_anchor": (_HEADING / width, top / height), "borderaxespad": 0}
-        style = {"fontsize": 9, "frameon": False, "borderpad": 0, "handlelength": 1.2, "columnspacing": 1.4}
+        patches = [Patch(facecolor=f"#{bytes(colour).hex()}", edgecolor="#bbbbbb") for _, colour in legend]
+        place: dict[str, Any] = {
+            "loc": "upper left",
+            "bbox_to_anchor": (_HEADING / width, top / height),
+            "borderaxespad": 0,
+        }
+        style: dict[str, Any] = {
+            "fontsize": 9,
+            "frameon": False,
+            "borderpad": 0,
+            "handlelength": 1.2,
+            "columnspacing": 1.4,
+        }
         box = figure.legend(patches, [""] * len(legend), ncols=min(count, len(legend)), **place, **style)
         for text, (name, _) in zip(box.get_texts(), legend, strict=True):
             text.set(text=name, **LITERAL)

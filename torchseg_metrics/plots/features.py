@@ -1,6 +1,7 @@
 """What HOG and SURF see in a grey image, such as a boundary map."""
 
 import math
+from typing import Any
 
 import torch
 from matplotlib.collections import EllipseCollection, LineCollection
@@ -76,7 +77,7 @@ def keypoint_picture(
 
     figure = sheet([Row([(f"SURF keypoints: {len(sizes)}", _panel(images))], str(title or ""))], zoom=2)
     axes, widths = figure.axes[0], sizes.numpy()
-    place = {"units": "xy", "offsets": centres.numpy(), "offset_transform": axes.transData}
+    place: dict[str, Any] = {"units": "xy", "offsets": centres.numpy(), "offset_transform": axes.transData}
     circles = EllipseCollection(widths, widths, 0, facecolors="none", edgecolors=_MARK, linewidths=1, **place)
     axes.add_collection(circles, autolim=False)
     if not upright:
