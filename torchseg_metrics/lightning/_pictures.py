@@ -1,0 +1,45 @@
+"""Handing a picture to Lightning's loggers."""
+
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import fsspec
+import numpy as np
+from lightning.pytorch import Trainer
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+
+
+def _is_a(logger: Any, name: str) -> bool:
+    # By name, since ``pytorch_lightning`` has its own copy of each class.
+    return any(kind.__name__ == name for kind in type(logger).__mro__)
+
+
+def log_picture(trainer: Trainer, key: str, figure: Figure, log_dir: str) -> None:
+    """To each logger that takes pictures or, if none does, to a file under ``log_dir``."""
+    figure.canvas.draw()
+    pixels = np.array(figure.canvas.buffer_rgba())[..., :3].copy()  # type: ignore[attr-defined]
+    step, taken = trainer.global_step, False
+    folder = "/".join(re.sub(r"[^\w-]", "_", part) for part in key.split("/") if part)
+    name = f"epoch{trainer.current_epoch:03d}-step{step:06d}.png"
+    logger: Any
+    for logger in trainer.loggers:
+        if _is_a(logger, "TensorBoardLogger"):
+            logger.experiment.add_image(key, pixels, step, dataformats="HWC")
+        elif _is_a(logger, "WandbLogger"):
+            logger.log_image(key, [pixels], step=step)
+        elif _is_a(logger, "MLFlowLogger"):
+            with TemporaryDirectory() as temporary:
+                imsave(Path(temporary, name), pixels)
+                logger.experiment.log_artifact(logger.run_id, str(Path(temporary, name)), folder)
+        else:
+            continue
+        taken = True
+    if not taken:
+        # The log folder may be remote.
+        files, root = fsspec.core.url_to_fs(log_dir)
+        files.makedirs(f"{root}/{folder}", exist_ok=True)
+        with files.open(f"{root}/{folder}/{name}", "wb") as file:
+            imsave(file, pixels, format="png")

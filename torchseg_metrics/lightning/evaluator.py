@@ -1,0 +1,229 @@
+"""The callback."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any, Literal, NamedTuple, Unpack
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.utilities import CombinedLoader
+from torch import Tensor
+from torchmetrics import Metric
+
+from torchseg_metrics._inputs import FaultLog
+from torchseg_metrics._inputs.checks import one_of, whole_number
+from torchseg_metrics._inputs.shapes import arrange
+from torchseg_metrics.functional.block import BlockMeasure
+from torchseg_metrics.lightning._pictures import log_picture
+from torchseg_metrics.lightning._ranks import Shard, from_all_ranks
+from torchseg_metrics.lightning._step import read_step
+from torchseg_metrics.lightning._worst import WorstImages
+from torchseg_metrics.metrics import SegmentationSuite
+from torchseg_metrics.metrics._class_value import ClassValue
+from torchseg_metrics.metrics.base import MetricOptions
+from torchseg_metrics.plots._panels import draw_scenes
+from torchseg_metrics.plots._scenes import read_scenes
+from torchseg_metrics.plots._sheet import MOST_ROWS
+
+Stage = Literal["val", "test"]
+
+
+class _Run(NamedTuple):
+    """One pass over one dataloader."""
+
+    suite: SegmentationSuite
+    worst: WorstImages
+    shard: Shard
+
+
+def _stage_prefix(stage: Stage, prefix: str | None) -> str:
+    """The stage comes first, so that test results never land on validation keys."""
+    named, count = re.subn(r"^(val|test)(?![a-z])", stage, prefix or "")
+    return named if count else f"{stage}/{named}"
+
+
+def _class_names(suite: SegmentationSuite) -> dict[int, str]:
+    """The names in a ``per_class`` suite's keys."""
+    members = dict(suite.items(keep_base=True, copy_state=False))
+    keys = {id(metric): key for key, metric in members.items()}
+    views = ((key, metric) for key, metric in members.items() if isinstance(metric, ClassValue))
+    return {view.label: key.removeprefix(f"{keys[id(view.source)]}/") for key, view in views}
+
+
+class SegmentationEvaluator(Callback):
+    """Scores every validation and test epoch, and logs the values and a picture of the worst images.
+
+    ``validation_step`` and ``test_step`` return ``{"preds": ..., "target": ...}``, and optionally ``"image"``,
+    ``"ids"`` and ``"spacing"``. The keys in the log are ``val/iou``, ``test/iou`` and so on, with ``missed`` and
+    ``invented`` for the counts of such classes. They are there in time for ``ModelCheckpoint`` and
+    ``EarlyStopping``. With several dataloaders they end in ``/dataloader_idx_0`` and so on.
+
+    The images that a ``DistributedSampler`` repeats count once, even without ids.
+
+    Args:
+        metrics: A suite, which is copied for each dataloader; or what ``SegmentationSuite`` takes as ``metrics``.
+        worst_images: Rows in the picture, up to 64, and so the most images that are held. 0 for no picture.
+        worst_by: The member that ranks the images. By default ``"iou"``, or else the first.
+        extract: Makes that dict from the step's outputs and its batch. It returns ``None`` to skip a batch.
+        per_class: As for the suite, like ``prefix``, ``postfix`` and ``options``. Not with a suite.
+        class_names: As for the suite, and for the picture's legend.
+        prefix: Comes after the stage. If it starts with ``val`` or ``test``, that word becomes the stage, so
+            ``"val_"`` gives ``val_iou`` and ``test_iou``.
+        postfix: As for the suite.
+        **options: As for the suite.
+    """
+
+    def __init__(
+        self,
+        metrics: SegmentationSuite | Sequence[str | Metric] | Mapping[str, str | Metric] | None = None,
+        *,
+        worst_images: int = 4,
+        worst_by: str | None = None,
+        extract: Callable[[Any, Any], Mapping[str, Any] | None] | None = None,
+        per_class: bool = False,
+        class_names: Sequence[str] | None = None,
+        prefix: str | None = None,
+        postfix: str | None = None,
+        **options: Unpack[MetricOptions],
+    ) -> None:
+        if not isinstance(metrics, SegmentationSuite):
+            metrics = SegmentationSuite(
+                metrics, per_class=per_class, class_names=class_names, prefix=prefix, postfix=postfix, **options
+            )
+        elif options or per_class or prefix or postfix:
+            raise ValueError("Pass a suite or a suite's options, not both: the suite has its own already.")
+        if whole_number("worst_images", worst_images, least=0) > MOST_ROWS:
+            raise ValueError(f"worst_images is at most {MOST_ROWS}, got {worst_images}.")
+        self._template, self._extract = deepcopy(metrics), extract
+        self._template.reset()
+        self._runs: dict[Stage, dict[int | None, _Run]] = {"val": {}, "test": {}}
+        self._keyed_classes = _class_names(metrics)
+
+        own = self._template._own()
+        if not own:
+            raise ValueError("The suite needs a measure of this package, to tell how its inputs are read.")
+        self._by = one_of("worst_by", worst_by or ("iou" if "iou" in own else next(iter(own))), own)
+        self._new_worst = partial(WorstImages, int(worst_images), bool(own[self._by].higher_is_better))
+        # Errors can be drawn if any member knows the classes; otherwise the picture shows regions.
+        self._reading = min((metric.reading for metric in (own[self._by], *own.values())), key=lambda r: r.any_ids)
+        blocks = (metric.measure for metric in own.values() if isinstance(metric.measure, BlockMeasure))
+        self._block = next(blocks, BlockMeasure())
+        classes = self._reading.num_classes
+        if class_names is not None and classes not in (None, len(class_names)):
+            raise ValueError(f"class_names needs {classes} names, one for each class; got {len(class_names)}.")
+        self._legend_names = self._keyed_classes if class_names is None else dict(enumerate(class_names))
+
+    def suite(self, stage: Stage = "val", dataloader_idx: int = 0) -> SegmentationSuite:
+        """The suite of the latest epoch, for its ``samples()``, ``worst()`` or ``confidence_interval()``."""
+        runs = {index or 0: run for index, run in self._runs[one_of("stage", stage, self._runs)].items()}
+        if dataloader_idx not in runs:
+            raise ValueError(f"No {stage} epoch has run on dataloader {dataloader_idx} in this process.")
+        return runs[dataloader_idx].suite
+
+    def _run(self, stage: Stage, index: int | None, trainer: Trainer) -> _Run:
+        if index not in self._runs[stage]:
+            suite = deepcopy(self._template).to(trainer.strategy.root_device)
+            suite.prefix = _stage_prefix(stage, suite.prefix)
+            loaders = trainer.test_dataloaders if stage == "test" else trainer.val_dataloaders
+            loaders = CombinedLoader(loaders).flattened
+            # Without an index, a batch of several loaders holds a part from each.
+            loader = loaders[index or 0] if index is not None or len(loaders) == 1 else None
+            self._runs[stage][index] = _Run(suite, self._new_worst(), Shard(loader))
+        return self._runs[stage][index]
+
+    def _add(self, stage: Stage, trainer: Trainer, outputs: Any, batch: Any, batch_idx: int, index: int | None) -> None:
+        source = "test_step" if stage == "test" else "validation_step"
+        if self._extract is not None:
+            outputs, source = self._extract(outputs, batch), "extract"
+            if outputs is None:
+                return
+        preds, target, image, ids, spacing = read_step(outputs, source, trainer.strategy.root_device)
+        suite, worst, shard = self._run(stage, index, trainer)
+        names = ids
+        if ids is None:
+            images = sum(len(part.target) for part in arrange(preds, target, self._reading))
+            names = indices = shard.indices(batch_idx, images)
+            # Ids make the state grow, so only the batches that need them get them.
+            if indices and (suite._own()[self._by].keep_samples or shard.repeated.intersection(indices)):
+                ids = indices
+        if not worst.count:
+            suite.update(preds, target, ids=ids, spacing=spacing)
+            return
+        scores = suite.update_and_score(preds, target, ids=ids, spacing=spacing)[self._by]
+        # The suite has checked the values, so this log is never read.
+        log = FaultLog(self._reading, at_once=False)
+        worst.add(scores, names, partial(read_scenes, preds, target, image, spacing, log))
+
+    def _scalars(self, suite: SegmentationSuite) -> dict[str, Tensor]:
+        scalars: dict[str, Tensor] = {}
+        for key, value in suite.compute().items():
+            # A foreign member may give a matrix or a curve, which has no place among scalars.
+            if isinstance(value, Tensor) and value.ndim == 1:
+                scalars |= {f"{key}/{label}": entry for label, entry in enumerate(value)}
+            elif isinstance(value, Tensor) and value.ndim == 0:
+                scalars[key] = value
+        for kind, counts in (suite.empty_counts() or {}).items():
+            scalars[suite._set_name(kind)] = counts.sum()
+            classes = self._keyed_classes.items() if counts.ndim else ()
+            scalars |= {suite._set_name(f"{kind}/{name}"): counts[label] for label, name in classes}
+        return scalars
+
+    def _finish(self, stage: Stage, trainer: Trainer, module: LightningModule) -> None:
+        # A rank that got no batch from a loader still takes part in its sums.
+        for index in sorted({index for seen in from_all_ranks(list(self._runs[stage])) for index in seen}, key=str):
+            suite, worst, _ = self._run(stage, index, trainer)
+            suffix = "" if index is None else f"/dataloader_idx_{index}"
+            scalars = {key + suffix: value.float() for key, value in self._scalars(suite).items()}
+            if trainer.sanity_checking:
+                continue
+            # All ranks hold the same values already; without sync_dist Lightning would warn of each key.
+            module.log_dict(scalars, sync_dist=True, add_dataloader_idx=False, batch_size=1)
+            chosen = worst.collect(trainer.global_rank)
+            if not chosen:
+                continue
+            log_dir = trainer.log_dir or trainer.default_root_dir  # every rank must ask
+            if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+                titles = [f"{name}: {self._by} {score:.4g}" for name, score, _ in chosen]
+                scenes = [scene for *_, scene in chosen]
+                classes = range(self._reading.num_classes or scenes[0].target.shape[1])
+                names = [self._legend_names.get(label, f"class {label}") for label in classes]
+                figure = draw_scenes(scenes, titles, self._reading, self._block, names)
+                log_picture(trainer, suite._set_name("worst_images") + suffix, figure, log_dir)
+        if trainer.sanity_checking:
+            self._runs[stage] = {}
+
+    def on_validation_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._runs["val"] = {}
+
+    def on_test_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._runs["test"] = {}
+
+    # Lightning passes dataloader_idx only if there are several dataloaders.
+    def on_validation_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int | None = None,
+    ) -> None:
+        self._add("val", trainer, outputs, batch, batch_idx, dataloader_idx)
+
+    def on_test_batch_end(
+        self,
+        trainer: Trainer,
+        pl_module: LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int | None = None,
+    ) -> None:
+        self._add("test", trainer, outputs, batch, batch_idx, dataloader_idx)
+
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._finish("val", trainer, pl_module)
+
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._finish("test", trainer, pl_module)
