@@ -97,7 +97,7 @@ TINY = st.tuples(st.integers(1, 5), st.integers(1, 7))
 # Past the sizes at which kernels change route: 32-pixel runs, 64-bit words, long searches.
 WIDE = st.tuples(st.sampled_from([1, 2, 13, 27]), st.sampled_from([63, 64, 65, 97, 128, 201, 259]))
 TALL = st.tuples(st.sampled_from([65, 130, 203]), st.sampled_from([1, 3, 19]))
-PLANES = st.one_of(SMALL, WIDE, SMALL, TINY, TALL)
+PLANES = st.one_of(SMALL, WIDE, TINY, TALL)
 VOLUMES = st.one_of(
     st.tuples(st.integers(1, 9), st.integers(1, 11), st.integers(1, 13)),
     st.permutations([3, 5, 70]).map(tuple),
@@ -110,10 +110,12 @@ IDS = [0, 1, 2, -1, -7, 254, 256, 65535, 2**31, 2**40, 2**40 + 1, -(2**40), 2**6
 @st.composite
 def cases(draw, *, planes=PLANES, volumes=False, any_ids=False, multilabel=False, spacing=False, references=True):
     """A batch and its input options. Each flag allows a feature; it does not force it."""
-    rng = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
+    plane, volume = draw(planes), draw(VOLUMES)
+    # Hypothesis often varies one draw and keeps the rest; this way any change paints a new batch.
+    rng = np.random.default_rng([draw(st.integers(0, 2**32 - 1)), *plane, *volume])
     dims = 3 if volumes and rng.random() < 0.35 else 2
     options = {"spatial_dims": 3} if dims == 3 else {}
-    shapes = [draw(VOLUMES if dims == 3 else planes)] * rng.integers(1, 4)
+    shapes = [volume if dims == 3 else plane] * rng.integers(1, 4)
     if rng.random() < 0.2:
         shapes.append(draw(VOLUMES if dims == 3 else planes))
 

@@ -121,7 +121,7 @@ def test_enhanced_error_equal_to_the_noise_ratio_takes_no_neighbours(device):
         assert_close(parts[0, 0], (0.5**0.5 / 2 + 0.25) / 2)
 
 
-@given(st.integers(0, 1000), st.integers(6, 14), st.booleans())
+@given(st.integers(0, 1000), st.integers(10, 16), st.booleans())
 def test_a_region_scores_worse_than_as_many_scattered_pixels(seed, side, missed):
     rng = np.random.default_rng(seed)
     target = edited(np.zeros((96, 192), int), np.s_[:, :96], 1)

@@ -1,4 +1,4 @@
-"""What may never change a score, for every measure."""
+"""What holds for every measure."""
 
 import numpy as np
 import pytest
@@ -13,10 +13,11 @@ from tests.measures.checks import (
     PLANAR,
     WITH_SPACING,
     assert_close,
+    assert_matches_oracle,
     computed,
     score,
 )
-from tests.strategies import as_batch, boxes, cases, discs
+from tests.strategies import Case, as_batch, boxes, cases, checkerboard, corner, discs, noise, predict, void_pixels
 
 VOID = {"num_classes": 4, "ignore_index": 255}
 SEEDS = st.integers(0, 2**32 - 1)
@@ -113,3 +114,23 @@ def test_spacing_follows_its_axes(name, each_backend):
     expected = score(name, *pair, spacing=spacing, spatial_dims=3, **VOID)
     turned = [labels.transpose(2, 0, 1) for labels in pair]
     assert_close(score(name, *turned, spacing=[1.25, 3.0, 0.5], spatial_dims=3, **VOID), expected)
+
+
+@every_measure
+@pytest.mark.parametrize(("count", "void"), [(254, 255), (255, 255), (256, -1), (300, 255)])
+def test_class_counts_around_the_range_of_a_byte(name, count, void, device):
+    rng, labels = np.random.default_rng(count), np.array([0, void, *range(252, min(count, 258)), count - 1])
+    target = boxes(rng, (14, 210), labels, count=12)
+    case = Case([predict(rng, target, labels)], [target], {"num_classes": count, "ignore_index": void})
+    assert_matches_oracle(name, case, device)
+
+
+@every_measure
+@pytest.mark.parametrize("options", [{}, VOID], ids=["binary", "classes and void"])
+def test_wide_images_of_every_texture(name, options, device):
+    rng, shape, labels = np.random.default_rng(4), (19, 259), np.arange(options.get("num_classes", 2))
+    targets = [painter(rng, shape, labels) for painter in (boxes, discs, noise, checkerboard, corner)]
+    preds = [predict(rng, target, labels) for target in targets[:-1]] + [targets[-1][::-1, ::-1]]
+    if options:
+        targets = [np.where(void_pixels(rng, shape), 255, target) for target in targets]
+    assert_matches_oracle(name, Case(preds, targets, options), device)
