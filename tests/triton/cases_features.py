@@ -10,6 +10,7 @@ from torchseg_metrics._kernels import (
     boundary_keypoints,
     edge_flags,
     gradient_counts,
+    hog_difference,
     image_extents,
 )
 
@@ -20,6 +21,14 @@ def boundaries(shape, **options):
     preds, target = code_maps(shape, 5, **options)
     with backend("torch"):
         return edge_flags(preds, target, 6)[0], image_extents(target, 6)
+
+
+def cells(shape):
+    counts = torch.randint(17, (2, shape[0], 4, *shape[1:]), dtype=torch.uint8)
+    counts *= torch.rand(2, shape[0], 1, *shape[1:]) < 0.4
+    blocks = (torch.tensor(shape[1:]) - 1).repeat(shape[0], 1)
+    blocks[1:] = (blocks[1:] // 2).clamp(min=1)
+    return counts, blocks
 
 
 def keypoint_search(shape, count, threshold=1e-4, **options):
@@ -45,6 +54,7 @@ close = partial(torch.testing.assert_close, rtol=1e-12, atol=1e-12)
 CASES = [
     Case("regions", gradient_counts, boundaries, ((3, 21, 139), (1, 16, 16), (1, 1, 1)), LARGE),
     Case("noise", gradient_counts, partial(boundaries, noise=0.2), ((2, 19, 23),), LARGE),
+    Case("cells", hog_difference, cells, ((3, 9, 37), (1, 2, 2)), ((2, 128, 256),), close),
     Case("strongest", boundary_keypoints, partial(keypoint_search, count=5), ((3, 35, 69), (1, 1, 1)), LARGE),
     Case(
         "all",

@@ -12,7 +12,7 @@ from torchseg_metrics._kernels.plain.blocks import block_sums
 from torchseg_metrics._kernels.plain.counts import class_counts, joint_counts
 from torchseg_metrics._kernels.plain.distances import edge_matches, nearest_distances
 from torchseg_metrics._kernels.plain.edges import band_labels, edge_flags
-from torchseg_metrics._kernels.plain.hog import gradient_counts
+from torchseg_metrics._kernels.plain.hog import gradient_counts, hog_difference
 from torchseg_metrics._kernels.plain.labels import (
     argmax_labels,
     encode_labels,
@@ -34,6 +34,7 @@ __all__ = [
     "edge_matches",
     "encode_labels",
     "gradient_counts",
+    "hog_difference",
     "image_extents",
     "joint_counts",
     "nearest_distances",

@@ -5,13 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from torchseg_metrics._kernels.hog_rule import BINS, EPSILON
 from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics._kernels.plain.hog import cell_totals, gradients
 from torchseg_metrics.features._grey import grey_batch
-
-BINS = 9
-BLOCK_FEATURES = 4 * BINS
-EPSILON = 1e-6
 
 
 def hog(images: Tensor) -> Tensor:

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs import Images, InputOptions, Pairs
 from torchseg_metrics._inputs.pairs import shared
-from torchseg_metrics._kernels.numbers import widen
-from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS, positions
+from torchseg_metrics._kernels.hog_rule import BLOCK_FEATURES
+from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.plain.hog import CELL
 from torchseg_metrics._kernels.surf_layout import RESPONSE_THRESHOLD
-from torchseg_metrics.features.histograms import BLOCK_FEATURES, EPSILON
 from torchseg_metrics.features.patches import PatchDescriptor
 from torchseg_metrics.features.surf import describe, dominant_angles, keypoint_count, unit_length
 from torchseg_metrics.functional._measure import score_images, split_options
@@ -36,31 +35,13 @@ class HosurOptions(InputOptions, total=False):
     descriptor: nn.Module | None
 
 
-def _block_totals(cells: Tensor) -> Tensor:
-    rows = cells[..., 1:, :] + cells[..., :-1, :]
-    return widen(rows[..., 1:] + rows[..., :-1])
-
-
 @shared
 def _hog_difference(pairs: Pairs) -> Tensor:
-    """Y1, (P,). The square is multiplied out, so that no block's 36 features are ever stored."""
+    """Y1, (P,)."""
     extents = pairs.extents()
     counts = kernels.gradient_counts(pairs.edge_flags().flatten(0, 1), extents.repeat(2, 1))
-    # Each direction has a bin to itself, with gradients of length 1 or, on the diagonals, root 2.
-    vertical, horizontal, falling, rising = counts.unflatten(0, (2, -1)).int().unbind(dim=2)
-    magnitude = _block_totals(vertical + horizontal).add_(_block_totals(falling + rising), alpha=math.sqrt(2))
-    scale = 1 / (magnitude + EPSILON)
-
-    def inner_product(a: int, b: int) -> Tensor:
-        diagonal = falling[a] * falling[b] + rising[a] * rising[b]
-        cells = (vertical[a] * vertical[b] + horizontal[a] * horizontal[b]).add_(diagonal, alpha=2)
-        offset = (magnitude[a] + magnitude[b] + BLOCK_FEATURES * EPSILON) * EPSILON
-        return (_block_totals(cells) + offset) * (scale[a] * scale[b])
-
-    squares = (inner_product(0, 0) + inner_product(1, 1)).sub_(inner_product(0, 1), alpha=2).clamp_(min=0)
-    grid = ((extents - 1) // CELL).clamp(min=1)
-    inside = (positions(squares, 1) < grid[:, :1, None]) & (positions(squares, 2) < grid[:, 1:, None])
-    return squares.where(inside, 0.0).sum(dim=(1, 2)) / (grid.prod(dim=1) * BLOCK_FEATURES)
+    blocks = ((extents - 1) // CELL).clamp(min=1)
+    return kernels.hog_difference(counts.unflatten(0, (2, -1)), blocks) / (blocks.prod(dim=1) * BLOCK_FEATURES)
 
 
 @dataclass(frozen=True, kw_only=True)

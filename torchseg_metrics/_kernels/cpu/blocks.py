@@ -78,9 +78,8 @@ def _count_blocks(
                                 used += 1
                         valid += 1
                         entries[np.uint64(entry_of[actual]), _OBJECTS] += 1
-                        if predicted != actual:
-                            entries[np.uint64(entry_of[actual]), _MISSED] += 1
-                            entries[np.uint64(entry_of[predicted]), _FALSE_ALARMS] += 1
+                        entries[np.uint64(entry_of[actual]), _MISSED] += predicted != actual
+                        entries[np.uint64(entry_of[predicted]), _FALSE_ALARMS] += predicted != actual
             elif agreed[left] != void:
                 valid = (bottom - top) * (right - left)
                 entries[used, _LABEL], entries[used, _OBJECTS] = agreed[left], valid
@@ -162,7 +161,7 @@ def _sum_errors(
                 if not counts[_OBJECTS]:
                     part = signed(BACKGROUND_FALSE_ALARM)
                     sums[WRONG_BLOCKS, part, label] += 1
-                    grade, _ = _grade(part, tile_pixels, (0, 0, signed(counts[_FALSE_ALARMS])), big)
+                    grade, _ = _grade(part, tile_pixels, (signed(0), signed(0), signed(counts[_FALSE_ALARMS])), big)
                     if grade:
                         error = _block_error(part, label, row, column, grade, tiles, tiles, split, big)
                         sums[ERROR_SUM, part, label] += int(error / ERROR_UNIT + 0.5)

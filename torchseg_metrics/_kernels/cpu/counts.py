@@ -5,31 +5,34 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, rows_of, signed
-from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, pair_run_ends
 
-_FIRST_TABLE_BITS = 10
+_FIRST_TABLE_BITS = 11
 _PRED_MULTIPLIER, _PAIR_MULTIPLIER = np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
 def _count_classes(preds: np.ndarray, target: np.ndarray, counts: np.ndarray) -> None:
-    start = 0
-    while start < len(target):
-        actual, stop = np.uint64(target[start]), run_end(target, start, len(target))
-        counts[2, actual] += stop - start
-        while start < stop:
-            predicted, end = np.uint64(preds[start]), run_end(preds, start, stop)
-            counts[1, predicted] += end - start
-            if predicted == actual:
-                counts[0, actual] += end - start
-            start = end
+    previous = -1
+    for start in range(0, len(target), LANES):
+        ends = pair_run_ends(preds, target, start)
+        while ends:
+            last, ends = start + lowest_bit(ends), ends & (ends - 1)
+            predicted, actual, pixels = (
+                np.uint64(preds[np.uint64(last)]),
+                np.uint64(target[np.uint64(last)]),
+                last - previous,
+            )
+            counts[0, actual] += pixels * (predicted == actual)
+            counts[1, predicted] += pixels
+            counts[2, actual] += pixels
+            previous = last
 
 
 def class_counts(preds: Tensor, target: Tensor, classes: int) -> Tensor:
     predicted, actual = rows_of(preds), rows_of(target)
     counts = np.zeros((len(actual), 3, classes + 2), np.int64)
-    # Far quicker than reading the labels was, so one thread does for all but large batches.
-    in_parallel(lambda n: _count_classes(predicted[n], actual[n], counts[n]), range(len(actual)), actual.size // 16)
+    in_parallel(lambda n: _count_classes(predicted[n], actual[n], counts[n]), range(len(actual)), actual.size // 4)
     return torch.from_numpy(counts[..., :-1].copy())
 
 
@@ -38,11 +41,15 @@ def _count_pairs(
     preds: np.ndarray, target: np.ndarray, has_void: bool, void: int, bits: int, table: np.ndarray
 ) -> bool:
     """Fill a hash table of (predicted, actual, pixels) rows; False if it gets half full."""
-    start, room, wrap = 0, len(table) // 2, np.uint64(len(table) - 1)
-    while start < len(target):
-        actual, stop = signed(target[start]), run_end(target, start, len(target))
-        while start < stop and not (has_void and actual == void):
-            predicted, end = signed(preds[start]), run_end(preds, start, stop)
+    previous, room, wrap = -1, len(table) // 2, np.uint64(len(table) - 1)
+    for start in range(0, len(target), LANES):
+        ends = pair_run_ends(preds, target, start)
+        while ends:
+            last, ends = start + lowest_bit(ends), ends & (ends - 1)
+            predicted, actual, pixels = signed(preds[np.uint64(last)]), signed(target[np.uint64(last)]), last - previous
+            previous = last
+            if has_void and actual == void:
+                continue
             mixed = np.uint64(predicted) * _PRED_MULTIPLIER + np.uint64(actual)
             slot = (mixed ^ (mixed >> np.uint64(32))) * _PAIR_MULTIPLIER >> np.uint64(64 - bits)
             while table[slot, 2] and (table[slot, 0] != predicted or table[slot, 1] != actual):
@@ -52,9 +59,7 @@ def _count_pairs(
                     return False
                 room -= 1
                 table[slot, 0], table[slot, 1] = predicted, actual
-            table[slot, 2] += end - start
-            start = end
-        start = stop
+            table[slot, 2] += pixels
     return True
 
 
@@ -70,7 +75,7 @@ def joint_counts(preds: Tensor, target: Tensor, classes: int | None, void: int |
                 return table[table[:, 2] > 0]
             bits = min(bits + 3, enough_bits)
 
-    tables = in_parallel(cells, range(len(actual)), actual.nbytes // 16)
+    tables = in_parallel(cells, range(len(actual)), actual.nbytes // 4)
     counts = np.zeros((len(tables), 3, max(1, *map(len, tables))), np.int64)
     for image, table in enumerate(tables):
         counts[image, :, : len(table)] = table.T

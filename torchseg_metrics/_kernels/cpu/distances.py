@@ -16,7 +16,7 @@ from torchseg_metrics._kernels.cpu.jit import (
     volume_shape,
 )
 from torchseg_metrics._kernels.cpu.nearest import nearest_squares, new_sweep
-from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, nonzero, unequal
 from torchseg_metrics._kernels.cpu.segments import segment_totals
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 
@@ -24,73 +24,67 @@ _NO_POINTS = np.empty(0, np.int32)
 
 
 @inlined
-def _add_point(pixel: int, label: int, first_class: int, cursors: np.ndarray, points: np.ndarray) -> None:
-    """Count a point of a scored class and, once there is room for the points, store it."""
-    if first_class <= label < len(cursors):
-        if len(points):
-            points[np.uint64(cursors[np.uint64(label)])] = pixel
-        cursors[np.uint64(label)] += 1
+def _add_point(pixel: int, label: int, is_new: bool, first_class: int, cursors: np.ndarray, points: np.ndarray) -> None:
+    """Count a point of a scored class and, once there is room for the points, store it.
+
+    The last cursor and the last point take whatever is not wanted, so that noise meets no branch.
+    """
+    classes = len(cursors) - 1
+    wanted, own = is_new & (first_class <= label) & (label < classes), np.uint64(min(label, classes))
+    if len(points):
+        points[np.uint64(cursors[own] if wanted else len(points) - 1)] = pixel
+    cursors[own] += wanted
 
 
 @kernel
 def _list_surfaces(
-    labels: np.ndarray,
-    flags: np.ndarray,
-    by_class: bool,
-    first_class: int,
-    cursors: np.ndarray,
-    points: np.ndarray,
+    labels: np.ndarray, flags: np.ndarray, by_class: bool, first_class: int, cursors: np.ndarray, points: np.ndarray
 ) -> None:
-    pixel = 0
-    while pixel < len(flags):
-        at = np.uint64(pixel)
-        if not flags[at]:
-            pixel = run_end(flags, pixel, len(flags))
-            continue
-        label = signed(labels[at]) if by_class else signed(not flags[at] & BETWEEN_LABELS)
-        _add_point(pixel, label, first_class, cursors, points)
-        pixel += 1
+    for start in range(0, len(flags), LANES):
+        flagged = nonzero(flags, start, len(flags))
+        while flagged:
+            pixel, flagged = start + lowest_bit(flagged), flagged & (flagged - 1)
+            label = (
+                signed(labels[np.uint64(pixel)]) if by_class else signed(not flags[np.uint64(pixel)] & BETWEEN_LABELS)
+            )
+            _add_point(pixel, label, True, first_class, cursors, points)
 
 
 @kernel
 def _list_davis_edges(
-    labels: np.ndarray, height: int, width: int, first_class: int, cursors: np.ndarray, points: np.ndarray
+    labels: np.ndarray, columns: int, height: int, width: int, first_class: int, cursors: np.ndarray, points: np.ndarray
 ) -> None:
     for y in range(height):
-        here, below = labels[y], labels[min(y + 1, height - 1)]
-        x = here_until = 0
-        while x < width:
-            at, east = np.uint64(x), np.uint64(min(x + 1, width - 1))
-            own, right = signed(here[at]), signed(here[east])
-            down, corner = signed(below[at]), signed(below[east])
-            if own == right and own == down and own == corner:
-                if here_until <= x:
-                    here_until = run_end(here, x, width)
-                x = max(x + 1, run_end(below, x, here_until) - 1)
-                continue
-            # Where the four differ at all, the pixel is an edge of each class among them.
-            pixel = y * labels.shape[1] + x
-            _add_point(pixel, own, first_class, cursors, points)
-            if right != own:
-                _add_point(pixel, right, first_class, cursors, points)
-            if down != own and down != right:
-                _add_point(pixel, down, first_class, cursors, points)
-            if corner != own and corner != right and corner != down:
-                _add_point(pixel, corner, first_class, cursors, points)
-            x += 1
+        stop, south = y * columns + width, columns if y < height - 1 else 0
+        for start in range(y * columns, stop, LANES):
+            edges = unequal(labels, start, start + south, stop - start)
+            for east in (start + 1, start + south + 1):
+                edges |= unequal(labels, start, east, stop - start - 1)
+            while edges:
+                pixel, edges = start + lowest_bit(edges), edges & (edges - 1)
+                east = min(pixel + 1, stop - 1)
+                own, right = signed(labels[np.uint64(pixel)]), signed(labels[np.uint64(east)])
+                down, corner = signed(labels[np.uint64(pixel + south)]), signed(labels[np.uint64(east + south)])
+                # Where the four differ at all, the pixel is an edge of each class among them.
+                _add_point(pixel, own, True, first_class, cursors, points)
+                _add_point(pixel, right, right != own, first_class, cursors, points)
+                _add_point(pixel, down, (down != own) & (down != right), first_class, cursors, points)
+                _add_point(
+                    pixel, corner, (corner != own) & (corner != right) & (corner != down), first_class, cursors, points
+                )
 
 
 def _listed(list_points: Callable[[int, np.ndarray, np.ndarray], None], classes: int) -> tuple[np.ndarray, np.ndarray]:
     """One image's points in segments by class and then by map, and the segments' offsets."""
-    cursors = np.zeros((2, classes), np.int64)
+    cursors = np.zeros((2, classes + 1), np.int64)
     for side in (0, 1):
         list_points(side, cursors[side], _NO_POINTS)
-    offsets = np.zeros(2 * classes + 1, np.int64)
-    cursors.T.cumsum(out=offsets[1:])
-    points = np.empty(offsets[-1], np.int32)
+    offsets = np.zeros(2 * classes + 2, np.int64)
+    cursors[:, :classes].T.cumsum(out=offsets[1:-1])
+    points = np.empty(offsets[-2] + 1, np.int32)
     for side in (0, 1):
-        list_points(side, offsets[side:-1:2].copy(), points)
-    return points, offsets
+        list_points(side, offsets[side::2].copy(), points)
+    return points[:-1], offsets[:-1]
 
 
 def _measure(
@@ -104,7 +98,7 @@ def _measure(
 ) -> None:
     """Fill in the squared distances of a share of one image's segments."""
     lengths = offsets[1:] - offsets[:-1]
-    sweep = new_sweep(*shape[1:], lengths.max())
+    sweep = new_sweep(*shape[1:], steps, lengths.max())
     nearest_squares(
         points, offsets, lengths.nonzero()[0][share].copy(), shape[2], steps, radius_squared, sweep, squares
     )
@@ -141,12 +135,12 @@ def nearest_distances(
 def edge_matches(
     preds: Tensor, target: Tensor, extents: Tensor, radii: Tensor, classes: int, first_class: int
 ) -> Tensor:
-    maps, sizes, limits = (preds.numpy(), target.numpy()), extents.tolist(), (radii.numpy() ** 2).tolist()
+    maps, sizes, limits = (rows_of(preds), rows_of(target)), extents.tolist(), (radii.numpy() ** 2).tolist()
     matches = np.empty((len(target), 2, 2 * classes), np.int64)
 
     def task(image: int) -> None:
         def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
-            _list_davis_edges(maps[side][image], *sizes[image], first_class, cursors, points)
+            _list_davis_edges(maps[side][image], target.shape[2], *sizes[image], first_class, cursors, points)
 
         points, offsets = _listed(list_map, classes)
         squares = np.empty(len(points))

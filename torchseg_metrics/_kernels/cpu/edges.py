@@ -1,4 +1,4 @@
-"""Boundaries, surfaces and bands, a plane at a time."""
+"""Boundaries, surfaces and bands, a slab of planes at a time."""
 
 from functools import lru_cache
 
@@ -7,18 +7,19 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, rows_of, volume_shape
-from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, run_end, unequal
 from torchseg_metrics._kernels.plain.edges import AT_OUTSIDE, BETWEEN_LABELS
 
 # Directions are 2 * axis, and 1 more for forwards. Each has a bit above the two flags.
-_FIRST_DIRECTION_BIT = 4
+_FIRST_DIRECTION_BIT, _ALL_DIRECTIONS = 4, 0xFC
+_SLAB_PIXELS = 2**13
 
 
 @lru_cache(maxsize=8)
 def _open_sides(rows: int, columns: int, dims: int) -> np.ndarray:
-    """For each pixel of a plane, the bits of the directions in which it has a neighbour."""
-    sides = np.full((rows, columns), 0xFC, np.uint8)
-    rims = (sides[0], sides[-1], sides[:, 0], sides[:, -1])
+    """For each pixel of a slab of planes, the bits of the directions in which the plane does not end."""
+    sides = np.full((max(1, _SLAB_PIXELS // (rows * columns)), rows, columns), _ALL_DIRECTIONS, np.uint8)
+    rims = (sides[:, 0], sides[:, -1], sides[..., 0], sides[..., -1])
     for direction in range(2 if dims == 3 else 4, 6):
         rim = rims[direction - 2]
         rim ^= _FIRST_DIRECTION_BIT << direction
@@ -45,7 +46,8 @@ def _see_through(
             position = pixel // abs(step) % length
             left, other = (length - 1 - position if step > 0 else position), pixel + step
             while left and target[np.uint64(other)] == void:
-                left, other = left - 1, other + step
+                jump = run_end(target, other, other + left) - other if step == 1 else 1
+                left, other = left - jump, other + jump * step
             if not left:
                 flags |= AT_OUTSIDE
             elif labels[other] != labels[pixel]:
@@ -63,20 +65,19 @@ def _flag_edges(
     sides: np.ndarray,
     flags: np.ndarray,
 ) -> None:
-    planes, rows, columns = shape
+    _, rows, columns = shape
     area = rows * columns
-    for plane in range(planes):
-        start = plane * area
-        marks, own_target = flags[start:], target[start:]
-        rim = np.uint8(0 if 0 < plane < planes - 1 else 0xFF)
-        for i in range(area):
-            marks[i] = AT_OUTSIDE if (sides[i] != 0xFC) | (rim != 0) else 0
+    for start in range(0, len(labels), len(sides)):
+        size, marks, own_target = min(len(sides), len(labels) - start), flags[start:], target[start:]
+        for i in range(size):
+            marks[i] = AT_OUTSIDE if sides[i] != _ALL_DIRECTIONS else 0
+        for rim in (0, len(labels) - area):
+            if start <= rim < start + size:
+                flags[rim : rim + area] = AT_OUTSIDE
         for direction in range(6):
             step, bit = _step(direction, rows, columns), np.uint8(_FIRST_DIRECTION_BIT << direction)
-            first, stop = max(0, -step), min(area, area - step)
-            if direction < 2:
-                first, stop = 0, (area if 0 <= start + step < len(labels) else 0)
-            if first >= stop:
+            first, stop = max(0, -start - step), min(size, len(labels) - start - step)
+            if first >= stop or (rows == 1 and 2 <= direction < 4):
                 continue
             here, there = labels[start + first :], labels[start + first + step :]
             their_target, open_sides, out = target[start + first + step :], sides[first:], marks[first:]
@@ -87,14 +88,14 @@ def _flag_edges(
         if not has_void:
             continue
         all_marks = np.uint8(0)
-        for i in range(area):
+        for i in range(size):
             mark = np.uint8(0) if own_target[i] == void else marks[i]
             marks[i] = mark
             all_marks = np.uint8(all_marks | mark)
-        i = 0 if all_marks >= _FIRST_DIRECTION_BIT else area
-        while i < area:
+        i = 0 if all_marks >= _FIRST_DIRECTION_BIT else size
+        while i < size:
             if marks[i] < _FIRST_DIRECTION_BIT:
-                i = run_end(marks, i, area)
+                i = run_end(marks, i, size)
             else:
                 marks[i] = _see_through(labels, target, void, shape, start + i, marks[i])
                 i += 1
@@ -137,6 +138,7 @@ def _band(
     labels: np.ndarray,
     shape: tuple[int, int, int],
     reach: int,
+    has_core: bool,
     no_class: int,
     core: np.ndarray,
     streak: np.ndarray,
@@ -144,17 +146,20 @@ def _band(
 ) -> None:
     planes, rows, columns = shape
     area = rows * columns
-    for start in range(0, len(labels), columns):
-        x = start
-        while x < start + columns:
-            end = run_end(labels, x, start + columns)
-            if end - x > 2 * reach:
-                middle = core[x + reach :]
-                for i in range(end - x - 2 * reach):
-                    middle[i] = 1
-            x = end
+    for start in range(0, len(labels) * has_core, columns):
+        first, stop = start, start + columns
+        for chunk in range(start, stop, LANES):
+            followed = stop - 1 - chunk
+            ends = unequal(labels, chunk, chunk + 1, followed) | (1 << followed if followed < LANES else 0)
+            while ends:
+                end, ends = chunk + lowest_bit(ends) + 1, ends & (ends - 1)
+                if end - first > 2 * reach:
+                    middle = core[first + reach :]
+                    for i in range(end - first - 2 * reach):
+                        middle[i] = 1
+                first = end
     # Across the rows of each plane, if it has several; then across the planes.
-    for index in range(0 if rows > 1 else planes, planes + 1):
+    for index in range(0 if rows > 1 else planes, (planes + 1) * has_core):
         start, stop, lines = (index * area, (index + 1) * area, columns) if index < planes else (0, len(labels), area)
         _erode_across(labels[start:stop], core[start:stop], lines, reach, streak)
     for i in range(len(labels)):
@@ -166,11 +171,9 @@ def band_labels(labels: Tensor, widths: Tensor, classes: int) -> Tensor:
     bands, thinnest = np.empty_like(maps), min(labels.shape[1:])
 
     def task(image: int) -> None:
-        if thinnest <= 2 * reaches[image]:
-            bands[image] = maps[image]
-            return
         core, streak = np.zeros(maps.shape[1], np.uint8), np.empty(shape[1] * shape[2], np.int32)
-        _band(maps[image], shape, reaches[image], maps.dtype.type(classes), core, streak, bands[image])
+        has_core = thinnest > 2 * reaches[image]
+        _band(maps[image], shape, reaches[image], has_core, maps.dtype.type(classes), core, streak, bands[image])
 
     in_parallel(task, range(len(maps)), maps.size // 2)
     return torch.from_numpy(bands.reshape(labels.shape))

@@ -42,7 +42,8 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 def rows_of(maps: Tensor) -> np.ndarray:
     """Maps as a NumPy array with one flat row for each."""
-    return maps.contiguous().numpy().reshape(len(maps), -1)
+    array = maps.contiguous().numpy()
+    return array.reshape(len(array), -1)
 
 
 def volume_shape(size: Sequence[int]) -> tuple[int, int, int]:
@@ -76,6 +77,6 @@ def in_parallel(task: Callable[[Item], Result], items: Sequence[Item], pixels: i
 
 
 def pieces(rows: int, length: int) -> list[tuple[int, slice]]:
-    """Cut flat rows into enough (row, span) pieces for every thread."""
-    span = -(-length // -(-thread_count(rows * length) // rows))
-    return [(row, slice(start, start + span)) for row in range(rows) for start in range(0, length, span)]
+    """Cut flat rows into (row, span) pieces that threads can share, and whose results stay in the cache."""
+    starts = range(0, length, _PIXELS_PER_THREAD)
+    return [(row, slice(start, start + starts.step)) for row in range(rows) for start in starts]

@@ -11,51 +11,55 @@ from torchseg_metrics._kernels.plain.labels import code_dtype
 
 __all__ = ["argmax_labels", "encode_labels", "image_extents", "threshold_labels"]
 
+_NUMPY_CODES = {torch.uint8: np.uint8, torch.int32: np.int32}
+
 
 @kernel
-def _encode(
-    preds: np.ndarray,
-    target: np.ndarray,
-    classes: int,
-    ignores: bool,
-    ignore_index: int,
-    pred_codes: np.ndarray,
-    target_codes: np.ndarray,
-) -> tuple[int, int]:
-    bad_preds = bad_target = 0
+def _narrow(labels: np.ndarray, classes: int, ignores: bool, ignore_index: int, codes: np.ndarray) -> bool:
+    """Code the ignored label as void, and any other out of range as "no class". Says if there was such a one."""
+    for i in range(len(labels)):
+        label = signed(labels[i])
+        code = min(np.uint64(label), np.uint64(classes))
+        codes[i] = np.uint64(classes + 1) if ignores & (label == ignore_index) else code
+    out_of_range, no_class = np.uint8(0), codes.dtype.type(classes)
+    for i in range(len(codes)):
+        out_of_range = np.uint8(out_of_range | (codes[i] == no_class))
+    return out_of_range != 0
+
+
+@kernel
+def _share_void(preds: np.ndarray, target: np.ndarray, no_class: int) -> None:
+    void = type(no_class)(no_class + 1)
     for i in range(len(target)):
-        predicted, actual = signed(preds[i]), signed(target[i])
-        no_class, void = ignores & (predicted == ignore_index), ignores & (actual == ignore_index)
-        pred_fits, target_fits = (
-            np.uint64(predicted) < np.uint64(classes),
-            np.uint64(actual) < np.uint64(classes),
-        )
-        valid = target_fits & ~void
-        pred_code = predicted if pred_fits & ~no_class else classes
-        pred_codes[i] = pred_code if valid else classes + 1
-        target_codes[i] = actual if valid else classes + 1
-        bad_preds += valid & ~pred_fits & ~no_class
-        bad_target += ~target_fits & ~void
-    return bad_preds, bad_target
+        valid = target[i] < no_class
+        preds[i], target[i] = (min(preds[i], no_class), target[i]) if valid else (void, void)
 
 
 def encode_labels(
     preds: Tensor, target: Tensor, classes: int, ignore_index: int | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    predicted, actual, references = rows_of(preds), rows_of(target), len(target) // len(preds)
-    results = [torch.empty(target.shape, dtype=code_dtype(classes), device="cpu") for _ in range(2)]
-    pred_codes, target_codes = map(rows_of, results)
-    ignoring = ignore_index is not None, ignore_index or 0
+    predicted, actual = rows_of(preds), rows_of(target)
+    references, dtype = len(actual) // len(predicted), _NUMPY_CODES[code_dtype(classes)]
+    pred_codes, target_codes = np.empty(actual.shape, dtype), np.empty(actual.shape, dtype)
+    rule = classes, ignore_index is not None, ignore_index or 0
 
     def task(piece: tuple[int, slice]) -> tuple[int, int]:
-        prediction = predicted[piece[0] // references, piece[1]]
-        return _encode(prediction, actual[piece], classes, *ignoring, pred_codes[piece], target_codes[piece])
+        ours, theirs, faults = pred_codes[piece], target_codes[piece], (0, 0)
+        suspect = _narrow(predicted[piece[0] // references, piece[1]], *rule, ours) | _narrow(
+            actual[piece], *rule, theirs
+        )
+        if suspect:
+            faults = np.count_nonzero((ours == classes) & (theirs < classes)), np.count_nonzero(theirs == classes)
+        if suspect or ignore_index is not None:
+            _share_void(ours, theirs, dtype(classes))
+        return faults
 
-    faults = in_parallel(task, pieces(*actual.shape), actual.size)
+    faults = np.array([sum(kind) for kind in zip(*in_parallel(task, pieces(*actual.shape), actual.size), strict=True)])
+    shape = tuple(target.shape)
     return (
-        results[0],
-        results[1],
-        torch.from_numpy(np.array([sum(kind) for kind in zip(*faults, strict=True)])),
+        torch.from_numpy(pred_codes.reshape(shape)),
+        torch.from_numpy(target_codes.reshape(shape)),
+        torch.from_numpy(faults),
     )
 
 

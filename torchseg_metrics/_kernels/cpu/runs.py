@@ -1,4 +1,8 @@
-"""Skipping runs of one value, which is what masks mostly are."""
+"""Skipping runs of one value, which is what masks mostly are.
+
+Both tools compare a whole vector at once. ``run_end`` jumps over one run; ``unequal`` gives a bit for each of
+64 pixels, and a loop over the set bits costs little even for noise.
+"""
 
 from typing import Any
 
@@ -9,38 +13,83 @@ from numba.extending import intrinsic
 
 from torchseg_metrics._kernels.cpu.jit import inlined
 
-_LANES = 32
+LANES = 64
+_BITS = ir.IntType(LANES)
 
 
 @intrinsic
-def _leading_equal(typing_context: Any, values: Any, start: Any, value: Any) -> Any:
-    """How many of the 32 values from ``start`` on equal ``value`` before one does not: one vector compare."""
+def _compare(typing_context: Any, values: Any, start: Any, other: Any) -> Any:
+    """A bit for each of 64 values that differs from ``other``: one value, or an (array, start) with 64 more."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, args[0]).data
-        vector, mask = ir.VectorType(args[2].type, _LANES), ir.IntType(_LANES)
-        address = builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
-        first = builder.insert_element(vector(ir.Undefined), args[2], ir.IntType(32)(0))
-        wanted = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _LANES)(None))
-        differs = builder.icmp_unsigned("!=", builder.load(address, align=1), wanted)
-        return builder.zext(builder.cttz(builder.bitcast(differs, mask), ir.IntType(1)(0)), ir.IntType(64))
+        vector = ir.VectorType(context.get_data_type(values.dtype), LANES)
 
-    return types.int64(values, types.int64, values.dtype), build
+        def load(array: Any, index: Any) -> Any:
+            data = context.make_array(values)(context, builder, array).data
+            return builder.load(builder.bitcast(builder.gep(data, [index]), vector.as_pointer()), align=1)
+
+        if isinstance(other, types.BaseTuple):
+            theirs = load(builder.extract_value(args[2], 0), builder.extract_value(args[2], 1))
+        else:
+            first = builder.insert_element(vector(ir.Undefined), args[2], ir.IntType(32)(0))
+            theirs = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        return builder.bitcast(builder.icmp_unsigned("!=", load(args[0], args[1]), theirs), _BITS)
+
+    second = types.Tuple([values, types.int64]) if isinstance(other, types.BaseTuple) else values.dtype
+    return types.int64(values, types.int64, second), build
+
+
+@intrinsic
+def _trailing_zeros(typing_context: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+_vector_compare: Any = _compare
+lowest_bit: Any = _trailing_zeros
+"""The place of the lowest set bit; 64 if there is none. ``bits &= bits - 1`` clears it."""
+
+
+@inlined
+def unequal(values: np.ndarray, start: int, other: int, count: int) -> int:
+    """Bit k, below ``count`` and 64, says whether ``values[start + k]`` and ``values[other + k]`` differ."""
+    if max(start, other) + LANES <= len(values):
+        bits = _vector_compare(values, start, (values, other))
+        return bits if count >= LANES else bits & ~(-1 << count)
+    bits = 0
+    for k in range(min(count, LANES)):
+        bits |= (values[np.uint64(start + k)] != values[np.uint64(other + k)]) << k
+    return bits
+
+
+@inlined
+def nonzero(values: np.ndarray, start: int, stop: int) -> int:
+    """Bit k, below ``stop - start`` and 64, says whether ``values[start + k]`` is not 0."""
+    if start + LANES <= len(values):
+        bits = _vector_compare(values, start, 0)
+        return bits if stop - start >= LANES else bits & ~(-1 << (stop - start))
+    bits = 0
+    for k in range(stop - start):
+        bits |= (values[np.uint64(start + k)] != 0) << k
+    return bits
+
+
+@inlined
+def pair_run_ends(preds: np.ndarray, target: np.ndarray, start: int) -> int:
+    """Bit k says whether pixel ``start + k`` is the last of a run of one pair of labels."""
+    followed = len(target) - 1 - start
+    bits = unequal(preds, start, start + 1, followed) | unequal(target, start, start + 1, followed)
+    return bits | 1 << followed if followed < LANES else bits
 
 
 @inlined
 def run_end(values: np.ndarray, start: int, stop: int) -> int:
     """Where the run at ``start`` of a contiguous integer vector ends; ``stop`` at most."""
-    value = values[np.uint64(start)]
-    end = start + 1
-    # Noise has no runs, and this branch predicts well there.
-    if end == stop or values[np.uint64(end)] != value:
-        return end
-    while end + _LANES <= len(values):
-        same: int = _leading_equal(values, end, value)  # type: ignore[call-arg]
-        if same < _LANES or end + _LANES >= stop:
+    value, end = values[np.uint64(start)], start + 1
+    while end + LANES <= len(values):
+        same = lowest_bit(_vector_compare(values, end, value))
+        if same < LANES or end + LANES >= stop:
             return min(end + same, stop)
-        end += _LANES
+        end += LANES
     while end < stop and values[np.uint64(end)] == value:
         end += 1
     return end

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, signed
-from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, nonzero
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.plain.surf import sample_weights
 from torchseg_metrics._kernels.surf_layout import (
@@ -79,7 +79,7 @@ def _response(integral: np.ndarray, y: int, x: int, size: int) -> float:
     return _hessian_response(dxx, dyy, dxy, size)
 
 
-@helper
+@inlined
 def _mark_promising(
     integral: np.ndarray, y: int, size: int, least: float, strips: np.ndarray, marks: np.ndarray
 ) -> None:
@@ -105,15 +105,30 @@ def _mark_promising(
         marks[x] = np.int32(dxx * np.int16(right[x] - left[x])) >= needed
 
 
-@helper
-def _is_peak(integral: np.ndarray, y: int, x: int, strength: float, layer: np.ndarray, height: int, width: int) -> bool:
+@inlined
+def _beats_other_sizes(
+    integral: np.ndarray, y: int, x: int, strength: float, layer: np.ndarray, height: int, width: int
+) -> bool:
     step = layer[0]
-    for size in (layer[2], layer[1], layer[3]):
-        for row in range(max(y - step, 0), min(y + step + 1, height), step):
-            for column in range(max(x - step, 0), min(x + step + 1, width), step):
+    for size in (layer[1], layer[3]):
+        for row in range(y - step if y else 0, min(y + step + 1, height), step):
+            for column in range(x - step if x else 0, min(x + step + 1, width), step):
                 if _response(integral, row, column, size) > strength:
                     return False
     return True
+
+
+@inlined
+def _keep(strength: float, keypoint: tuple[int, int, int], strengths: np.ndarray, keypoints: np.ndarray) -> None:
+    """Insert behind all that are as strong, in place of the weakest."""
+    rank = len(strengths) - 1
+    while rank and strengths[rank - 1] < strength:
+        strengths[rank] = strengths[rank - 1]
+        for field in range(3):
+            keypoints[rank, field] = keypoints[rank - 1, field]
+        rank -= 1
+    strengths[rank] = strength
+    keypoints[rank, 0], keypoints[rank, 1], keypoints[rank, 2] = keypoint
 
 
 @kernel
@@ -121,38 +136,47 @@ def _find_keypoints(
     integral: np.ndarray,
     height: int,
     width: int,
-    layers: np.ndarray,
+    layer: np.ndarray,
     strips: np.ndarray,
     marks: np.ndarray,
+    recent: np.ndarray,
+    candidates: np.ndarray,
     strengths: np.ndarray,
     keypoints: np.ndarray,
 ) -> None:
-    """Keep the strongest peaks in order. ``strengths`` starts at the threshold, and only rises."""
-    last = len(strengths) - 1
-    for index in range(len(layers)):
-        step, size = layers[index, 0], layers[index, 2]
-        for y in range(0, height, step):
-            _mark_promising(integral, y, size, strengths[last], strips, marks)
-            x = 0
-            while x < width:
-                if not marks[x]:
-                    x = (run_end(marks, x, width) + step - 1) & -step
-                    continue
-                strength = _response(integral, y, x, size)
-                if strength > strengths[last] and _is_peak(integral, y, x, strength, layers[index], height, width):
-                    rank = last
-                    while rank and strengths[rank - 1] < strength:
-                        strengths[rank] = strengths[rank - 1]
-                        for field in range(3):
-                            keypoints[rank, field] = keypoints[rank - 1, field]
-                        rank -= 1
-                    strengths[rank], keypoints[rank, 0], keypoints[rank, 1], keypoints[rank, 2] = (
-                        strength,
-                        size,
-                        y,
-                        x,
-                    )
-                x += step
+    """Add one layer's peaks to the strongest so far. ``strengths`` starts at the threshold, and only rises.
+
+    ``recent`` holds the last three rows of responses, with 0 for those too weak to matter: they can beat no
+    candidate either. A row's candidates are judged once the row below it is known.
+    """
+    step, size, waiting = layer[0], layer[2], 0
+    on_grid = signed(np.uint64(0xFFFFFFFFFFFFFFFF) // np.uint64((1 << step) - 1))
+    recent[:] = 0.0
+    for row in range((height + step - 1) // step + 1):
+        y, here, found = row * step, recent[row % 3], 0
+        here[: width // step + 3] = 0.0
+        if y < height:
+            _mark_promising(integral, y, size, strengths[-1], strips, marks)
+        for start in range(0, width if y < height else 0, LANES):
+            bits = nonzero(marks, start, width) & on_grid
+            while bits:
+                x, bits = start + lowest_bit(bits), bits & (bits - 1)
+                column = x >> lowest_bit(step)
+                here[column + 1], candidates[row % 2, found] = _response(integral, y, x, size), column
+                found += here[column + 1] > strengths[-1]
+        for index in range(waiting):
+            column = candidates[1 - row % 2, index]
+            strength, around = recent[(row + 2) % 3, column + 1], 0.0
+            for neighbour in range(9):
+                around = max(around, recent[neighbour // 3, column + neighbour % 3])
+            keypoint = size, y - step, column * step
+            if (
+                strength >= around
+                and strength > strengths[-1]
+                and _beats_other_sizes(integral, y - step, column * step, strength, layer, height, width)
+            ):
+                _keep(strength, keypoint, strengths, keypoints)
+        waiting = found
 
 
 def boundary_keypoints(flags: Tensor, extents: Tensor, count: int, threshold: float) -> Tensor:
@@ -160,32 +184,66 @@ def boundary_keypoints(flags: Tensor, extents: Tensor, count: int, threshold: fl
     keypoints, width = np.zeros((len(maps), count, 3), np.int64), maps.shape[2]
 
     def task(image: int) -> None:
-        scratch = np.zeros((2, width + 1 + 2 * _MARGIN), np.int16), np.empty(width, np.uint8)
-        strengths = np.full(count, float(threshold))
-        _find_keypoints(_integral_of(maps[image]), *sizes[image], _LAYERS, *scratch, strengths, keypoints[image])
+        integral, strengths = _integral_of(maps[image]), np.full(count, float(threshold))
+        strips, marks = np.zeros((2, width + 1 + 2 * _MARGIN), np.int16), np.empty(width + LANES, np.uint8)
+        scratch = strips, marks, np.empty((3, width // 2 + 3)), np.empty((2, width // 2 + 2), np.int64)
+        for layer in _LAYERS:
+            _find_keypoints(integral, *sizes[image], layer, *scratch, strengths, keypoints[image])
 
     in_parallel(task, range(len(maps)), maps.size)
     return torch.from_numpy(keypoints)
 
 
 @kernel
-def _haar_sums(integral: np.ndarray, keypoints: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
+def _haar_sums(
+    integral: np.ndarray, keypoints: np.ndarray, weights: np.ndarray, columns: np.ndarray, sums: np.ndarray
+) -> None:
+    height, width = integral.shape
     for point in range(len(keypoints)):
         size = keypoints[point, 0]
         radius = _haar_radius(size)
+        for j in range(SAMPLES):
+            x = keypoints[point, 2] + _sample_offset(j, size)
+            columns[j, 0], columns[j, 1], columns[j, 2] = (
+                _clamp(x - radius, width),
+                _clamp(x, width),
+                _clamp(x + radius, width),
+            )
         for i in range(SAMPLES if size else 0):
             y = keypoints[point, 1] + _sample_offset(i, size)
-            for j in range(SAMPLES):
-                x = keypoints[point, 2] + _sample_offset(j, size)
-                whole = _box(integral, y - radius, y + radius, x - radius, x + radius)
-                if whole:
-                    dx = (whole - 2 * _box(integral, y - radius, y + radius, x - radius, x)) * weights[i, j]
-                    dy = (whole - 2 * _box(integral, y - radius, y, x - radius, x + radius)) * weights[i, j]
-                    group = sums[point, 4 * (i // GROUP * (SAMPLES // GROUP) + j // GROUP) :]
-                    group[0] += dx
-                    group[1] += dy
-                    group[2] += abs(dx)
-                    group[3] += abs(dy)
+            top, middle, bottom = (
+                integral[_clamp(y - radius, height)],
+                integral[_clamp(y, height)],
+                integral[_clamp(y + radius, height)],
+            )
+            first, last = columns[0, 0], columns[SAMPLES - 1, 2]
+            if not np.int16(bottom[last] - bottom[first] - top[last] + top[first]):
+                continue
+            for group in range(SAMPLES // GROUP):
+                across = down = all_across = all_down = 0.0
+                for j in range(group * GROUP, (group + 1) * GROUP):
+                    left, x, right = columns[j, 0], columns[j, 1], columns[j, 2]
+                    dx = (
+                        np.int16(bottom[right] - top[right] + bottom[left] - top[left] - 2 * (bottom[x] - top[x]))
+                        * weights[i, j]
+                    )
+                    dy = (
+                        np.int16(
+                            bottom[right] - bottom[left] + top[right] - top[left] - 2 * (middle[right] - middle[left])
+                        )
+                        * weights[i, j]
+                    )
+                    across, down, all_across, all_down = (
+                        across + dx,
+                        down + dy,
+                        all_across + abs(dx),
+                        all_down + abs(dy),
+                    )
+                at = 4 * (i // GROUP * (SAMPLES // GROUP) + group)
+                sums[point, at] += across
+                sums[point, at + 1] += down
+                sums[point, at + 2] += all_across
+                sums[point, at + 3] += all_down
 
 
 @cache
@@ -198,7 +256,7 @@ def boundary_haar_sums(flags: Tensor, keypoints: Tensor) -> Tensor:
     sums = np.zeros((*points.shape[:2], DESCRIPTOR_LENGTH))
 
     def task(image: int) -> None:
-        _haar_sums(_integral_of(maps[image]), points[image], weights, sums[image])
+        _haar_sums(_integral_of(maps[image]), points[image], weights, np.empty((SAMPLES, 3), np.uint64), sums[image])
 
     in_parallel(task, range(len(maps)), maps.size)
     return torch.from_numpy(sums)

@@ -1,10 +1,14 @@
-"""Gradients and cells for HOG."""
+"""Gradients, cells and blocks for HOG."""
+
+import math
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torchseg_metrics._kernels.dispatch import primitive
+from torchseg_metrics._kernels.hog_rule import EPSILON, block_difference
+from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics._kernels.plain.blocks import block_totals
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS, positions
 
@@ -48,3 +52,25 @@ def gradient_counts(flags: Tensor, extents: Tensor) -> Tensor:
     dx, dy = (gradient.round() for gradient in gradients(boundary))
     directions = torch.stack([(dx == 0) & (dy != 0), (dx != 0) & (dy == 0), dx * dy < 0, dx * dy > 0], dim=1)
     return cell_totals(directions & inside[:, None]).to(torch.uint8)
+
+
+@primitive
+def hog_difference(counts: Tensor, blocks: Tensor) -> Tensor:
+    """float64 (N,): the sum of squared differences between two maps' HOG features.
+
+    ``counts`` are the (2, N, 4, rows, columns) ``gradient_counts`` of both maps. Each direction has a bin to
+    itself, with gradients of length 1 or, on the diagonals, root 2. Only the first int64 (N, 2) ``blocks``, in
+    rows and columns, count.
+    """
+
+    def block_sums(cells: Tensor) -> tuple[Tensor, Tensor]:
+        """Over each block's four cells: for the straight directions, and for the diagonal ones."""
+        sums = widen(cells.unfold(2, 2, 1).unfold(3, 2, 1).sum(dim=(-2, -1)))
+        return sums[:, :2].sum(dim=1), sums[:, 2:].sum(dim=1)
+
+    a, b = counts.int()
+    lengths = [straight + math.sqrt(2) * diagonal for straight, diagonal in map(block_sums, (a, b))]
+    aa, bb, ab = (straight + 2 * diagonal for straight, diagonal in map(block_sums, (a * a, b * b, a * b)))
+    squares = block_difference(lengths[0], lengths[1], aa, bb, ab, EPSILON).clamp(min=0)
+    inside = (positions(squares, 1) < blocks[:, :1, None]) & (positions(squares, 2) < blocks[:, 1:, None])
+    return squares.where(inside, 0.0).sum(dim=(1, 2))
