@@ -141,3 +141,4 @@ def test_encoding_counts_and_masks_bad_labels(dtype):
     preds, target = torch.randint(-2, 7, (2, 9, 50)).to(dtype), torch.randint(-2, 7, (6, 9, 50)).to(dtype)
     for ignore_index in (None, 1, 255, -1):
         agree(kernels.encode_labels, preds, target, 4, ignore_index)
+        agree(kernels.encode_labels, preds[:1].expand_as(preds).mT, target.mT, 4, ignore_index)

@@ -409,3 +409,15 @@ def test_bad_spacing_is_refused(spacing):
 )
 def test_bad_options_are_refused_by_name(options):
     assert_refused(list(options), tm.IoU, **options)
+
+
+@pytest.mark.parametrize("images", [1, 2, 3])
+def test_spacing_that_a_dataloader_transposed_is_never_misread(images):
+    preds, target = torch.zeros(2, images, 4, 4, dtype=torch.bool)
+    preds[:, 0, 0] = target[:, 1, 1] = True
+    collated, score_with = torch.utils.data.default_collate([(1.0, 5.0)] * images), tm.functional.hausdorff_distance
+    with pytest.raises(ValueError, match="DataLoader"):
+        score_with(preds, target, spacing=collated)
+    rows, expected = torch.stack(collated, dim=1), pytest.approx([26**0.5] * images)
+    assert score_with(preds, target, spacing=rows).tolist() == expected
+    assert score_with(list(preds), list(target), spacing=list(rows)).tolist() == expected

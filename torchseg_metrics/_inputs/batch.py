@@ -10,7 +10,7 @@ from torchseg_metrics._inputs.faults import FaultLog
 from torchseg_metrics._inputs.options import Reading, Spacing
 from torchseg_metrics._inputs.pairs import Pairs
 from torchseg_metrics._inputs.shapes import Arranged, Images, arrange
-from torchseg_metrics._inputs.spacing import read_spacing
+from torchseg_metrics._inputs.spacing import read_spacing, stack_rows
 from torchseg_metrics._inputs.values import label_maps
 
 _MOST_PADDED_SHARE = 2
@@ -57,6 +57,7 @@ def read_batch(preds: Images, target: Images, spacing: Spacing | None, log: Faul
     images = sum(part.target.shape[0] for part in arranged)
     if not images:
         return [_stand_in(arranged, reading)], 0
+    spacing = stack_rows(spacing, not isinstance(target, Tensor))
     rows = None if spacing is None else read_spacing(spacing, images, arranged[0].target.device, log)
     if len(arranged) == 1:
         return [Pairs(*label_maps(arranged[0], log), reading, rows)], images

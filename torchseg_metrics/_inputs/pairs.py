@@ -30,6 +30,11 @@ def shared(
     return once
 
 
+def whole_extents(maps: Tensor) -> Tensor:
+    """int64 (N, dims): the size of maps that have no padding."""
+    return constant(maps.shape[1:], maps.device).long().repeat(maps.shape[0], 1)
+
+
 class Pairs:
     """P = N * A * channels pairs of label maps of one size: each image, with each reference, in each channel.
 
@@ -91,7 +96,7 @@ class Pairs:
         """int64 (P, dims): each pair's size without padding."""
         if self.reading.void is not None:
             return kernels.image_extents(self.target, self.reading.void)
-        return constant(self.target.shape[1:], self.device).long().repeat(self.target.shape[0], 1)
+        return whole_extents(self.target)
 
     @shared
     def diagonal(self, in_pixels: bool, /) -> Tensor:

@@ -30,12 +30,23 @@ def _on_device(spacing: Tensor, images: int, log: FaultLog) -> Tensor:
     return steps.where(usable, 1.0).expand(images, dims)
 
 
+def stack_rows(spacing: Any, images_are_listed: bool) -> Any:
+    """A list of tensors as one tensor; any other spacing as it is."""
+    is_list = isinstance(spacing, list | tuple) and len(spacing) > 0
+    if not is_list or not all(isinstance(row, Tensor) and row.shape == spacing[0].shape for row in spacing):
+        return spacing
+    if spacing[0].shape == (len(spacing),) and not images_are_listed:
+        raise ValueError(
+            f"spacing is a list of {len(spacing)} tensors of {len(spacing)} numbers: one for each image or, as a "
+            "DataLoader makes of tuples, one for each axis? Pass torch.stack(spacing) for the first, and "
+            "torch.stack(spacing, dim=1) for the second."
+        )
+    return torch.stack(list(spacing))
+
+
 def read_spacing(spacing: Any, images: int, device: torch.device, log: FaultLog) -> Tensor:
     """(images, dims) floats on the device, from one spacing or a row for each image."""
     dims = log.reading.spatial_dims
-    rows_are_tensors = isinstance(spacing, list | tuple) and spacing and all(map(torch.is_tensor, spacing))
-    if rows_are_tensors and len({row.shape for row in spacing}) == 1:
-        spacing = torch.stack(list(spacing))
     if isinstance(spacing, Tensor) and spacing.device == device:
         return _on_device(spacing, images, log)
     spacing = as_python(spacing)

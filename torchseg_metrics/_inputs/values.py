@@ -10,8 +10,6 @@ from torchseg_metrics._inputs.faults import Fault, FaultLog
 from torchseg_metrics._inputs.options import Reading
 from torchseg_metrics._inputs.shapes import Arranged
 
-_BYTES = (torch.bool, torch.uint8)
-
 
 def _logit(probability: float) -> float:
     if probability in (0, 1):
@@ -32,11 +30,10 @@ def _labels_of_scores(scores: Tensor, reading: Reading) -> tuple[Tensor, Fault]:
 
 
 def _whole_labels(target: Tensor, log: FaultLog) -> Tensor:
-    labels = target.long()
     if log.reading.validate_args:
-        fractional = (labels.to(target.dtype) != target) | target.isinf()
-        log.report(Fault.FRACTIONAL_TARGET, fractional.count_nonzero(), lambda: target[fractional])
-    return labels
+        # The fraction of an infinity is NaN, which is not 0 either.
+        log.report(Fault.FRACTIONAL_TARGET, target.frac().count_nonzero(), lambda: target[target.frac() != 0])
+    return target.long()
 
 
 def _counted(labels: Tensor, reading: Reading) -> Tensor:
@@ -49,8 +46,20 @@ def _out_of_range(labels: Tensor, reading: Reading) -> Tensor:
     return ((labels.long() < 0) | (labels.long() >= (reading.label_count or 2**31))) & _counted(labels, reading)
 
 
+def _id_dtype(preds: Tensor, target: Tensor, void: int) -> torch.dtype:
+    """The narrowest of the kernels' dtypes that holds both maps and the void label."""
+    ranges = [torch.iinfo(torch.uint8 if ids.dtype == torch.bool else ids.dtype) for ids in (preds, target)]
+    least, most = min(void, *(each.min for each in ranges)), max(void, *(each.max for each in ranges))
+    narrow = (
+        dtype
+        for dtype in (torch.uint8, torch.int32)
+        if torch.iinfo(dtype).min <= least <= most <= torch.iinfo(dtype).max
+    )
+    return next(narrow, torch.int64)
+
+
 def label_maps(arranged: Arranged, log: FaultLog) -> tuple[Tensor, Tensor]:
-    """Two contiguous (N, references, channels, ...) maps: codes, or with ``any_ids`` uint8 or int64 ids."""
+    """Two contiguous (N, references, channels, ...) maps: codes, or with ``any_ids`` ids."""
     given, target, reading = *arranged, log.reading
     preds, fault = (given, Fault.PREDICTED_LABEL)
     if given.is_floating_point():
@@ -67,8 +76,7 @@ def label_maps(arranged: Arranged, log: FaultLog) -> tuple[Tensor, Tensor]:
     if reading.label_count is None:
         if given.is_floating_point() and reading.validate_args:
             log.report(fault, bad_preds().count_nonzero(), pred_culprits)
-        narrow = preds.dtype in _BYTES and target.dtype in _BYTES and 0 <= (reading.ignore_index or 0) <= 255
-        dtype = torch.uint8 if narrow else torch.int64
+        dtype = _id_dtype(preds, target, reading.ignore_index or 0)
         return preds.to(dtype)[:, None].expand_as(target).contiguous(), target.to(dtype).contiguous()
 
     pred_codes, target_codes, faults = kernels.encode_labels(

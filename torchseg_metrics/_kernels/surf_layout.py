@@ -4,6 +4,7 @@ from typing import Any
 
 # (pixel step, filter sizes) of each octave. Keypoints lie in the two middle sizes.
 OCTAVES = ((2, (9, 15, 21, 27)), (4, (15, 27, 39, 51)), (8, (27, 51, 75, 99)))
+MARGIN = OCTAVES[-1][1][-1] // 2 + 1  # how far the largest filter reaches
 RESPONSE_THRESHOLD = 1e-4
 
 SAMPLES = 20

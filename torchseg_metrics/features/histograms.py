@@ -5,10 +5,32 @@ import math
 import torch
 from torch import Tensor
 
+from torchseg_metrics import _kernels as kernels
+from torchseg_metrics._inputs.pairs import whole_extents
 from torchseg_metrics._kernels.hog_rule import BINS, EPSILON
 from torchseg_metrics._kernels.numbers import widen
-from torchseg_metrics._kernels.plain.hog import cell_totals, gradients
+from torchseg_metrics._kernels.plain.edges import positions
+from torchseg_metrics._kernels.plain.hog import CELL, cell_grid, gradients
 from torchseg_metrics.features._grey import grey_batch
+
+
+def _grey_cells(images: Tensor) -> Tensor:
+    """(N, rows, columns, 9) sums of magnitudes."""
+    dx, dy = gradients(widen(images))
+    bins = ((torch.atan2(dy, dx) / math.pi + 0.5) * BINS).floor().where(dx != 0, 0).long() % BINS
+    rows, columns = cell_grid(*images.shape[1:])
+    places = (positions(images, 1) // CELL * columns + positions(images, 2) // CELL) * BINS + bins
+    sums = dx.new_zeros(len(images), rows * columns * BINS)
+    return sums.scatter_add_(1, places.flatten(1), torch.hypot(dx, dy).flatten(1)).view(-1, rows, columns, BINS)
+
+
+def _binary_cells(images: Tensor) -> Tensor:
+    """The same, from counts of the four directions: -90, 0, -45 and 45 degrees."""
+    counts = widen(kernels.gradient_counts(images.to(torch.uint8), whole_extents(images)))
+    cells = counts.new_zeros(len(images), *counts.shape[2:], BINS)
+    for direction, (index, length) in enumerate([(0, 1), (4, 1), (2, math.sqrt(2)), (6, math.sqrt(2))]):
+        cells[..., index] = counts[:, direction] * length
+    return cells
 
 
 def hog(images: Tensor) -> Tensor:
@@ -31,9 +53,7 @@ def hog(images: Tensor) -> Tensor:
         >>> hog(step).view(4, 9)[:, 4]  # every gradient is horizontal, and the four cells share them
         tensor([0.2500, 0.2500, 0.2500, 0.2500])
     """
-    dx, dy = gradients(widen(grey_batch(images)))
-    magnitude = torch.hypot(dx, dy)
-    bins = ((torch.atan2(dy, dx) / math.pi + 0.5) * BINS).floor().where(dx != 0, 0).remainder(BINS)
-    cells = torch.stack([cell_totals(magnitude * (bins == index)) for index in range(BINS)], dim=-1)
+    images = grey_batch(images)
+    cells = _binary_cells(images) if images.dtype == torch.bool else _grey_cells(images)
     blocks = cells.unfold(1, 2, 1).unfold(2, 2, 1).movedim(3, -1).flatten(3)
     return ((blocks + EPSILON) / (blocks.sum(dim=-1, keepdim=True) + EPSILON)).float()

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs.checks import distance, whole_number
-from torchseg_metrics._kernels.numbers import constant, widen
+from torchseg_metrics._inputs.pairs import whole_extents
+from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics._kernels.plain.surf import BoxSums, find_keypoints, haar_sums
 from torchseg_metrics._kernels.surf_layout import RESPONSE_THRESHOLD, SAMPLES, haar_radius, sample_offset
 from torchseg_metrics.features._grey import grey_batch
@@ -50,7 +51,7 @@ def surf_keypoints(images: Tensor, *, max_keypoints: int = 128, threshold: float
         keypoint_count(max_keypoints),
         distance("threshold", threshold),
     )
-    extents = constant(images.shape[1:], images.device).long().repeat(len(images), 1)
+    extents = whole_extents(images)
     if images.dtype == torch.bool:
         return kernels.boundary_keypoints(images.to(torch.uint8), extents, count, threshold)
     return find_keypoints(images, extents, count, threshold)

@@ -15,7 +15,7 @@ from torchseg_metrics._inputs.pairs import shared
 from torchseg_metrics._inputs.shapes import arrange
 from torchseg_metrics._kernels.block_rule import BLOCKS, ERROR_SUM, ERROR_UNIT, MISS, WRONG_BLOCKS
 from torchseg_metrics._kernels.numbers import wide_float, widen
-from torchseg_metrics._kernels.plain.blocks import block_errors, spread
+from torchseg_metrics._kernels.plain.blocks import block_errors
 from torchseg_metrics.functional._measure import (
     Measure,
     as_ratios,
@@ -129,19 +129,17 @@ class BlockMeasure(Measure):
 
     def pixel_errors(self, pairs: Pairs) -> Tensor:
         """(N, A, H, W, channels): ME on each wrong pixel, NaN for an all-void reference."""
-        preds, target, size = pairs.preds, pairs.target, pairs.target.shape[1:]
-        valid = target <= pairs.classes
-        shades = torch.zeros_like(target, dtype=wide_float(pairs.device))
-        unscored = () if pairs.only_objects else pairs.reading.unscored_classes
-        wrong_pixels = pairs.label_counts()[:, 1:, : pairs.classes].sum(dim=1) - 2 * pairs.label_counts()[:, 0, :-1]
-        for label in wrong_pixels.any(dim=0).nonzero()[:, 0].tolist():
-            if label < pairs.first_class or label in unscored:
-                continue
-            predicted, actual = preds == label, target == label
-            miss, inside, outside = block_errors(predicted, actual, valid, *self._rule)
-            missed, alarm = (spread(part.error, self.foreground_block, size) for part in (miss, inside))
-            alarm = alarm + spread(outside.error, self.background_block, size)
-            shades = shades.maximum(missed.where(actual, alarm) * (predicted != actual))
+        preds, target, valid = pairs.preds, pairs.target, pairs.target <= pairs.classes
+        image, y, x = (preds != target).nonzero(as_tuple=True)
+        predicted, actual = preds[image, y, x], target[image, y, x]
+        block, tile = ((image, y // height, x // width) for height, width in self._rule[:2])
+        errors = torch.zeros_like(image, dtype=wide_float(pairs.device))
+        unscored = (0,) if pairs.only_objects else pairs.reading.unscored_classes
+        for label in {*predicted.unique().tolist(), *actual.unique().tolist()} - {*unscored, pairs.classes}:
+            miss, inside, outside = block_errors(preds == label, target == label, valid, *self._rule)
+            alarm = (inside.error[block] + outside.error[tile]) * (predicted == label)
+            errors = errors.maximum(miss.error[block].where(actual == label, alarm))
+        shades = errors.new_zeros(target.shape).index_put_((image, y, x), errors)
         shades = pairs.by_image(shades)
         shades = pairs.only_scored(shades) if pairs.reading.multilabel else shades
         return shades.where(pairs.has_pixels()[:, :, None, None], math.nan)

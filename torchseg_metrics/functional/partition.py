@@ -100,7 +100,9 @@ class InformationMeasure(Partition):
     def entropies(self, pairs: Pairs) -> Tensor:
         """(N, A, 2, 1): H(prediction | target), then H(target | prediction)."""
         pixels, sizes, total = _counts(pairs)
-        return pairs.by_image(((pixels * (sizes / pixels.clamp(min=1)).log2()).sum(dim=2) / total).flip(1))
+        # Not log2: MKL would wake its threads for these few numbers, and their spinning slows the next kernels.
+        nats = torch.xlogy(pixels, sizes / pixels.clamp(min=1)).sum(dim=2)
+        return pairs.by_image((nats / (total * math.log(2))).flip(1))
 
     def scores(self, pairs: Pairs) -> Tensor:
         both = self.entropies(pairs)

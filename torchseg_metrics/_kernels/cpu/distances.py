@@ -21,18 +21,19 @@ from torchseg_metrics._kernels.cpu.segments import segment_totals
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 
 _NO_POINTS = np.empty(0, np.int32)
+_CACHE_LINE = 32  # elements, at least
 
 
 @inlined
 def _add_point(pixel: int, label: int, is_new: bool, first_class: int, cursors: np.ndarray, points: np.ndarray) -> None:
     """Count a point of a scored class and, once there is room for the points, store it.
 
-    The last cursor and the last point take whatever is not wanted, so that noise meets no branch.
+    What is not wanted goes to a spare place at the last cursor, so that noise meets no branch.
     """
     classes = len(cursors) - 1
     wanted, own = is_new & (first_class <= label) & (label < classes), np.uint64(min(label, classes))
     if len(points):
-        points[np.uint64(cursors[own] if wanted else len(points) - 1)] = pixel
+        points[np.uint64(cursors[own] if wanted else cursors[np.uint64(classes)])] = pixel
     cursors[own] += wanted
 
 
@@ -74,17 +75,23 @@ def _list_davis_edges(
                 )
 
 
-def _listed(list_points: Callable[[int, np.ndarray, np.ndarray], None], classes: int) -> tuple[np.ndarray, np.ndarray]:
+def _listed(
+    list_points: Callable[[int, np.ndarray, np.ndarray], None], classes: int, images: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
     """One image's points in segments by class and then by map, and the segments' offsets."""
-    cursors = np.zeros((2, classes + 1), np.int64)
-    for side in (0, 1):
-        list_points(side, cursors[side], _NO_POINTS)
-    offsets = np.zeros(2 * classes + 2, np.int64)
-    cursors[:, :classes].T.cumsum(out=offsets[1:-1])
-    points = np.empty(offsets[-2] + 1, np.int32)
-    for side in (0, 1):
-        list_points(side, offsets[side::2].copy(), points)
-    return points[:-1], offsets[:-1]
+    # Each map has cache lines of its own to write to, and a thread of its own if the images leave one free.
+    pixels = images.numel() if len(images) < thread_count(images.numel()) else 0
+    cursors = np.zeros((2, classes + _CACHE_LINE), np.int64)[:, : classes + 1]
+    in_parallel(lambda side: list_points(side, cursors[side], _NO_POINTS), (0, 1), pixels)
+    offsets = np.zeros(2 * classes + 1, np.int64)
+    cursors[:, :classes].T.cumsum(out=offsets[1:])
+    cursors[:, :classes], cursors[:, classes] = (
+        offsets[:-1].reshape(-1, 2).T,
+        offsets[-1] + (_CACHE_LINE, 2 * _CACHE_LINE),
+    )
+    points = np.empty(offsets[-1] + 3 * _CACHE_LINE, np.int32)
+    in_parallel(lambda side: list_points(side, cursors[side], points), (0, 1), pixels)
+    return points[: offsets[-1]], offsets
 
 
 def _measure(
@@ -98,10 +105,9 @@ def _measure(
 ) -> None:
     """Fill in the squared distances of a share of one image's segments."""
     lengths = offsets[1:] - offsets[:-1]
+    segments = lengths.nonzero()[0][share].copy()
     sweep = new_sweep(*shape[1:], steps, lengths.max())
-    nearest_squares(
-        points, offsets, lengths.nonzero()[0][share].copy(), shape[2], steps, radius_squared, sweep, squares
-    )
+    nearest_squares(points, offsets, segments, shape[2], steps, radius_squared, sweep, squares)
 
 
 def nearest_distances(
@@ -116,7 +122,7 @@ def nearest_distances(
         def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
             _list_surfaces(maps[side][image], marks[side, image], by_class, first_class * by_class, cursors, points)
 
-        return _listed(list_map, classes or 1)
+        return _listed(list_map, classes or 1, target)
 
     lists = in_parallel(list_image, range(images), marks.size // 2)
     starts = np.cumsum([0, *(len(points) for points, _ in lists)])
@@ -142,7 +148,7 @@ def edge_matches(
         def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
             _list_davis_edges(maps[side][image], target.shape[2], *sizes[image], first_class, cursors, points)
 
-        points, offsets = _listed(list_map, classes)
+        points, offsets = _listed(list_map, classes, target)
         squares = np.empty(len(points))
         _measure(points, offsets, volume_shape(target.shape[1:]), (1.0, 1.0, 1.0), limits[image], squares)
         segments = map(torch.from_numpy, (squares, offsets, np.full(2 * classes, limits[image])))

@@ -24,12 +24,12 @@ def _count_gradients(flags: np.ndarray, height: int, width: int, sloped: np.ndar
         for start in range(0, width, LANES):
             bits = nonzero(sloped, start, width)
             while bits:
-                x, bits = np.uint64(start + lowest_bit(bits)), bits & (bits - 1)
-                east, west = np.uint64(min(signed(x) + 1, width - 1)), np.uint64(max(signed(x) - 1, 0))
+                x, bits = start + lowest_bit(bits), bits & (bits - 1)
+                at, east, west = np.uint64(x), np.uint64(min(x + 1, width - 1)), np.uint64(max(x - 1, 0))
                 dx = signed(here[east] & BETWEEN_LABELS) - (here[west] & BETWEEN_LABELS)
-                dy = signed(below[x] & BETWEEN_LABELS) - (above[x] & BETWEEN_LABELS)
+                dy = signed(below[at] & BETWEEN_LABELS) - (above[at] & BETWEEN_LABELS)
                 direction = np.uint64((dx != 0) + (dx * dy != 0) + (dx * dy > 0))
-                counts[direction, y // CELL, x // np.uint64(CELL)] += (dx != 0) | (dy != 0)
+                counts[direction, y // CELL, at // np.uint64(CELL)] += (dx != 0) | (dy != 0)
 
 
 def gradient_counts(flags: Tensor, extents: Tensor) -> Tensor:

@@ -1,8 +1,10 @@
 """Compiling kernels, and running them on several threads."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -22,9 +24,9 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False
 signed = cast(Callable[[Any], int], np.int64)
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, and keep it on disk if some folder is writable."""
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**(_OPTIONS | options))(function)
     with suppress(RuntimeError):
         compiled.enable_caching()
     return compiled
@@ -32,7 +34,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that only kernels call."""
-    return numba.njit(**(_OPTIONS | options | {"no_cpython_wrapper": True}))(function)
+    options = {**_OPTIONS, **options, "no_cpython_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
@@ -56,8 +59,14 @@ def thread_count(pixels: int) -> int:
     return max(1, min(torch.get_num_threads(), pixels // _PIXELS_PER_THREAD))
 
 
+@cache
+def _pool(workers: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by the process id, since a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(workers, thread_name_prefix="torchseg_metrics")
+
+
 def in_parallel(task: Callable[[Item], Result], items: Sequence[Item], pixels: int) -> list[Result]:
-    """``task`` of each item. The threads end with the call, so a later fork inherits none."""
+    """``task`` of each item, on this thread and as many others as the job deserves."""
     threads = min(thread_count(pixels), len(items))
     if threads <= 1:
         return [task(item) for item in items]
@@ -68,10 +77,11 @@ def in_parallel(task: Callable[[Item], Result], items: Sequence[Item], pixels: i
         for index, item in waiting:
             results[index] = task(item)
 
-    with ThreadPoolExecutor(threads - 1) as executor:
-        others = [executor.submit(work) for _ in range(threads - 1)]
-        work()
-        for other in others:
+    pool = _pool(torch.get_num_threads() - 1, os.getpid())
+    others = [pool.submit(work) for _ in range(threads - 1)]
+    work()
+    for other in others:
+        if not other.cancel():
             other.result()
     return results
 

@@ -11,6 +11,7 @@ from torchseg_metrics._kernels.plain.labels import code_dtype
 
 __all__ = ["argmax_labels", "encode_labels", "image_extents", "threshold_labels"]
 
+Rule = tuple[int, bool, int]
 _NUMPY_CODES = {torch.uint8: np.uint8, torch.int32: np.int32}
 
 
@@ -35,21 +36,32 @@ def _share_void(preds: np.ndarray, target: np.ndarray, no_class: int) -> None:
         preds[i], target[i] = (min(preds[i], no_class), target[i]) if valid else (void, void)
 
 
+def _readable(labels: Tensor, rule: Rule, dtype: type) -> tuple[np.ndarray, Rule]:
+    """Flat rows of labels, and the rule to narrow them by."""
+    if labels.is_contiguous():
+        return rows_of(labels), rule
+    # Transposing is slow, and NIfTI volumes need it, so narrow them first, in the order of their memory.
+    axes = np.argsort(labels.stride())[::-1]
+    array = np.ascontiguousarray(labels.numpy().transpose(axes))
+    codes: np.ndarray = np.empty(array.shape, dtype)
+    _narrow(array.ravel(), *rule, codes.ravel())
+    return np.ascontiguousarray(codes.transpose(axes.argsort())).reshape(len(labels), -1), (rule[0], True, rule[0] + 1)
+
+
 def encode_labels(
     preds: Tensor, target: Tensor, classes: int, ignore_index: int | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    predicted, actual = rows_of(preds), rows_of(target)
-    references, dtype = len(actual) // len(predicted), _NUMPY_CODES[code_dtype(classes)]
+    rule, dtype = (classes, ignore_index is not None, ignore_index or 0), _NUMPY_CODES[code_dtype(classes)]
+    (predicted, pred_rule), (actual, target_rule) = _readable(preds, rule, dtype), _readable(target, rule, dtype)
     pred_codes, target_codes = np.empty(actual.shape, dtype), np.empty(actual.shape, dtype)
-    rule = classes, ignore_index is not None, ignore_index or 0
+    references = len(actual) // len(predicted)
 
     def task(piece: tuple[int, slice]) -> tuple[int, int]:
         ours, theirs, faults = pred_codes[piece], target_codes[piece], (0, 0)
-        suspect = _narrow(predicted[piece[0] // references, piece[1]], *rule, ours) | _narrow(
-            actual[piece], *rule, theirs
-        )
+        suspect = _narrow(predicted[piece[0] // references, piece[1]], *pred_rule, ours)
+        suspect |= _narrow(actual[piece], *target_rule, theirs)
         if suspect:
-            faults = np.count_nonzero((ours == classes) & (theirs < classes)), np.count_nonzero(theirs == classes)
+            faults = int(((ours == classes) & (theirs < classes)).sum()), int((theirs == classes).sum())
         if suspect or ignore_index is not None:
             _share_void(ours, theirs, dtype(classes))
         return faults

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from torchseg_metrics._kernels.cpu.jit import inlined
@@ -44,7 +45,24 @@ def _trailing_zeros(typing_context: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
+@intrinsic
+def _maximum(typing_context: Any, values: Any, start: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        lane, data = context.get_data_type(values.dtype), context.make_array(values)(context, builder, args[0]).data
+        vector = ir.VectorType(lane, LANES // 2)
+        loaded = builder.load(builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer()), align=1)
+        bits = builder.trunc(builder.sub(builder.shl(_BITS(1), args[2]), _BITS(1)), ir.IntType(vector.count))
+        wanted = builder.bitcast(bits, ir.VectorType(ir.IntType(1), vector.count))
+        name = f"llvm.vector.reduce.smax.v{vector.count}i{lane.width}"
+        reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(lane, [vector]), name)
+        return builder.call(reduce, [builder.select(wanted, loaded, vector([values.dtype.minval] * vector.count))])
+
+    return values.dtype(values, types.int64, types.int64), build
+
+
 _vector_compare: Any = _compare
+vector_maximum: Any = _maximum
+"""The greatest of ``count`` signed values from ``start`` on, 32 at most. All 32 must exist."""
 lowest_bit: Any = _trailing_zeros
 """The place of the lowest set bit; 64 if there is none. ``bits &= bits - 1`` clears it."""
 
@@ -59,6 +77,12 @@ def unequal(values: np.ndarray, start: int, other: int, count: int) -> int:
     for k in range(min(count, LANES)):
         bits |= (values[np.uint64(start + k)] != values[np.uint64(other + k)]) << k
     return bits
+
+
+@inlined
+def equal_to(values: np.ndarray, start: int, value: int) -> int:
+    """Bit k says whether ``values[start + k]`` is ``value``. All 64 must exist."""
+    return ~_vector_compare(values, start, value)
 
 
 @inlined

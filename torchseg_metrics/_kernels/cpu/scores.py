@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, pieces
+from torchseg_metrics._kernels.cpu.runs import LANES, equal_to, lowest_bit, vector_maximum
 from torchseg_metrics._kernels.plain.labels import argmax_dtype
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_TILE = 4096
+_TILE, _VECTOR = 4096, 32
 
 
 @inlined
@@ -45,16 +46,22 @@ def _argmax_of_planes(
 def _argmax_of_pixels(
     scores: np.ndarray, limits: np.ndarray, unreadable: int, keys: np.ndarray, labels: np.ndarray
 ) -> None:
-    mask, infinity, channels = limits[0], limits[1], scores.shape[1]
-    for pixel in range(len(labels)):
-        row = scores[pixel]
-        for i in range(channels):
-            keys[i] = _ordered(row[i], mask, infinity)
-        best, label = keys[0], 0
-        for i in range(channels):
-            label = i if keys[i] > best else label
-            best = max(best, keys[i])
-        labels[pixel] = unreadable if best == mask else label
+    mask, infinity, channels = limits[0], limits[1], len(scores) // len(labels)
+    pixels = max(1, _TILE // channels)
+    for first in range(0, len(labels), pixels):
+        tile, bits = labels[first : first + pixels], scores[first * channels :]
+        for i in range(len(tile) * channels):
+            keys[i] = _ordered(bits[i], mask, infinity)
+        for pixel in range(len(tile)):
+            start, label = pixel * channels, 0
+            best = keys[start]
+            for chunk in range(0, channels, _VECTOR):
+                best = max(best, vector_maximum(keys, start + chunk, min(_VECTOR, channels - chunk)))
+            found = equal_to(keys, start, best)
+            while not found:
+                label += LANES
+                found = equal_to(keys, start + label, best)
+            tile[pixel] = unreadable if best == mask else label + lowest_bit(found)
 
 
 @kernel
@@ -87,7 +94,8 @@ def argmax_labels(scores: Tensor, unreadable: int) -> Tensor:
         pixels = bits.movedim(1, -1).numpy().reshape(images, -1, channels)
 
         def task(piece: tuple[int, slice]) -> None:
-            _argmax_of_pixels(pixels[piece], limits, unreadable, np.empty(channels, limits.dtype), labels[piece])
+            keys = np.zeros(max(_TILE, channels) + LANES, limits.dtype)
+            _argmax_of_pixels(pixels[piece].ravel(), limits, unreadable, keys, labels[piece])
     else:
         planes = bits.contiguous().numpy().reshape(images, channels, -1)
 

@@ -1,5 +1,6 @@
 """Reductions over segments of distances."""
 
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +9,11 @@ from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel
 
+# Shorter ones are mostly Python, for which threads would only fight over the GIL.
+_LONG_SEGMENT = 2**13
 
-@kernel
+
+@partial(kernel, fastmath={"reassoc"})
 def _totals(values: np.ndarray, offsets: np.ndarray, limits: np.ndarray, sums: np.ndarray, within: np.ndarray) -> None:
     for segment in range(len(limits)):
         own, limit, total, count = values[offsets[segment] : offsets[segment + 1]], limits[segment], 0.0, 0
@@ -38,5 +42,5 @@ def order_statistics(values: Tensor, offsets: Tensor, ranks: Tensor) -> Tensor:
             own = np.partition(own, rank)
             found[index] = own[rank], own[rank + 1 :].min()
 
-    in_parallel(select, spans, len(everything))
+    in_parallel(select, spans, len(everything) if len(everything) > _LONG_SEGMENT * len(spans) else 0)
     return torch.from_numpy(found)

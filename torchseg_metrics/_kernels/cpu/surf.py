@@ -16,6 +16,7 @@ from torchseg_metrics._kernels.plain.surf import sample_weights
 from torchseg_metrics._kernels.surf_layout import (
     DESCRIPTOR_LENGTH,
     GROUP,
+    MARGIN,
     OCTAVES,
     SAMPLES,
     haar_radius,
@@ -25,7 +26,6 @@ from torchseg_metrics._kernels.surf_layout import (
 
 # Rows of (step, the size below, a middle size, the size above), by rising size.
 _LAYERS = np.array([(step, *sizes[layer : layer + 3]) for step, sizes in OCTAVES for layer in (0, 1)])
-_MARGIN = int(_LAYERS.max()) // 2 + 1
 _hessian_response, _sample_offset, _haar_radius = (
     inlined(hessian_response),
     inlined(sample_offset),
@@ -89,16 +89,16 @@ def _mark_promising(
     top, bottom = integral[_clamp(y - lobe + 1, rows)], integral[_clamp(y + lobe, rows)]
     outer_top, outer_bottom = integral[_clamp(y - half, rows)], integral[_clamp(y + half + 1, rows)]
     inner_top, inner_bottom = integral[_clamp(y - middle, rows)], integral[_clamp(y + middle + 1, rows)]
-    for_dxx, for_dyy = strips[0, _MARGIN:], strips[1, _MARGIN:]
+    for_dxx, for_dyy = strips[0, MARGIN:], strips[1, MARGIN:]
     for x in range(columns):
         for_dxx[x] = bottom[x] - top[x]
     for x in range(columns):
         for_dyy[x] = outer_bottom[x] - outer_top[x] - 3 * (inner_bottom[x] - inner_top[x])
-    for x in range(columns, columns + _MARGIN):
+    for x in range(columns, columns + MARGIN):
         for_dxx[x], for_dyy[x] = for_dxx[columns - 1], for_dyy[columns - 1]
-    outer_left, outer_right = strips[0, _MARGIN - half :], strips[0, _MARGIN + half + 1 :]
-    inner_left, inner_right = strips[0, _MARGIN - middle :], strips[0, _MARGIN + middle + 1 :]
-    left, right = strips[1, _MARGIN - lobe + 1 :], strips[1, _MARGIN + lobe :]
+    outer_left, outer_right = strips[0, MARGIN - half :], strips[0, MARGIN + half + 1 :]
+    inner_left, inner_right = strips[0, MARGIN - middle :], strips[0, MARGIN + middle + 1 :]
+    left, right = strips[1, MARGIN - lobe + 1 :], strips[1, MARGIN + lobe :]
     needed = np.int32(min(max(least * (size * size * size * size), 1.0), 2.0**30))
     for x in range(columns - 1):
         dxx = np.int16(outer_right[x] - outer_left[x] - 3 * (inner_right[x] - inner_left[x]))
@@ -185,7 +185,7 @@ def boundary_keypoints(flags: Tensor, extents: Tensor, count: int, threshold: fl
 
     def task(image: int) -> None:
         integral, strengths = _integral_of(maps[image]), np.full(count, float(threshold))
-        strips, marks = np.zeros((2, width + 1 + 2 * _MARGIN), np.int16), np.empty(width + LANES, np.uint8)
+        strips, marks = np.zeros((2, width + 1 + 2 * MARGIN), np.int16), np.empty(width + LANES, np.uint8)
         scratch = strips, marks, np.empty((3, width // 2 + 3)), np.empty((2, width // 2 + 2), np.int64)
         for layer in _LAYERS:
             _find_keypoints(integral, *sizes[image], layer, *scratch, strengths, keypoints[image])

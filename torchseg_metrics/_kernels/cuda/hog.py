@@ -6,7 +6,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torchseg_metrics._kernels.cuda.launch import Float64Bits, Pointer, as_float64, ceil_div, device_function, kernel, launch, split_program
+from torchseg_metrics._kernels.cuda.launch import (
+    Float64Bits,
+    Pointer,
+    as_float64,
+    ceil_div,
+    device_function,
+    kernel,
+    launch,
+    split_program,
+)
 from torchseg_metrics._kernels.hog_rule import EPSILON, block_difference
 from torchseg_metrics._kernels.numbers import wide_float
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
@@ -95,7 +104,9 @@ def _sum_differences(
 ) -> None:
     image, part = split_program(parts)
     first_cell = part * _BLOCKS + tl.arange(0, _BLOCKS)
-    inside = (first_cell // columns < tl.load(blocks + 2 * image)) & (first_cell % columns < tl.load(blocks + 2 * image + 1))
+    inside = (first_cell // columns < tl.load(blocks + 2 * image)) & (
+        first_cell % columns < tl.load(blocks + 2 * image + 1)
+    )
     aa = tl.zeros([_BLOCKS], tl.int32)
     bb, ab, lengths_a, lengths_b = aa, aa, aa, aa
     for direction in tl.static_range(4):

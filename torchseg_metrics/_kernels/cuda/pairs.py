@@ -17,7 +17,14 @@ def _holds(preds: Pointer, target: Pointer, index: tl.tensor, pair: tl.tensor, a
 
 @kernel
 def _measure_runs(
-    preds: Pointer, target: Pointer, table: Pointer, pixels: tl.int64, tiles: tl.int32, has_void: tl.int32, void: tl.int64, spare_labels: tl.int32,
+    preds: Pointer,
+    target: Pointer,
+    table: Pointer,
+    pixels: tl.int64,
+    tiles: tl.int32,
+    has_void: tl.int32,
+    void: tl.int64,
+    spare_labels: tl.int32,
 ) -> None:
     """A run's cell is that of its first pixel, which finds the run's end by bisection."""
     image, tile = split_program(tiles)
@@ -51,5 +58,16 @@ def sparse_joint_counts(preds: Tensor, target: Tensor, classes: int | None, void
     preds, target = _sorted_pairs(preds.flatten(1), target.flatten(1))
     images, pixels = target.shape
     table, tiles = target.new_empty(images, 3, pixels, dtype=torch.int64), ceil_div(pixels, _TILE.value)
-    launch(_measure_runs, images * tiles, preds, target, table, pixels, tiles, int(void is not None), void or 0, classes or 2**31 - 1)
+    launch(
+        _measure_runs,
+        images * tiles,
+        preds,
+        target,
+        table,
+        pixels,
+        tiles,
+        int(void is not None),
+        void or 0,
+        classes or 2**31 - 1,
+    )
     return table

@@ -1,6 +1,7 @@
 """The block error of every block: partition, enhancement (eqs. 13-14) and correlation (eqs. 15-16)."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -21,13 +22,16 @@ class Blocks(NamedTuple):
 
 
 def block_totals(values: Tensor, block: Sequence[int]) -> Tensor:
-    """Sum the last two axes over blocks; those at the right and bottom edges may be cut short."""
+    """Sum bools or counts over blocks of the last two axes; those at the right and bottom edges may be cut short."""
     height, width = block
     padded = pad(values, (0, -values.shape[-1] % width, 0, -values.shape[-2] % height))
-    return padded.unfold(-2, height, height).unfold(-2, width, width).sum(dim=(-2, -1))
+    # Masks are summed in bytes where those suffice, which spares a wide copy of every pixel.
+    in_bytes = values.dtype == torch.bool and height < 256
+    rows = (padded.view(torch.uint8) if in_bytes else padded.int()).unfold(-2, height, height).unbind(dim=-1)
+    return reduce(torch.add, rows).unfold(-1, width, width).sum(dim=-1, dtype=torch.int32)
 
 
-def spread(blocks: Tensor, block: Sequence[int], size: Sequence[int]) -> Tensor:
+def _spread(blocks: Tensor, block: Sequence[int], size: Sequence[int]) -> Tensor:
     """Give each element of an (N, *size) grid the value of the block that it lies in."""
     return blocks.repeat_interleave(block[0], 1).repeat_interleave(block[1], 2)[:, : size[0], : size[1]]
 
@@ -62,7 +66,7 @@ def block_errors(
     counts = block_totals(masks, foreground_block)
     pixels, objects, missed, false_alarms = counts
     tile_pixels, tile_objects, _, tile_alarms = block_totals(counts, split)
-    foreground = spread(tile_objects > 0, split, pixels.shape[1:]) & (pixels > 0)
+    foreground = _spread(tile_objects > 0, split, pixels.shape[1:]) & (pixels > 0)
     background = (tile_objects == 0) & (tile_pixels > 0)
     small, big = (block_rule(h * w, noise_ratio, exponent) for h, w in (foreground_block, background_block))
     return (

@@ -29,7 +29,7 @@ def class_counts(preds: Tensor, target: Tensor, classes: int) -> Tensor:
 def joint_counts(preds: Tensor, target: Tensor, classes: int | None, void: int | None) -> Tensor:
     """The cells of the joint table: int64 (N, 3, M) of predicted label, target label and shared pixels.
 
-    Without ``classes`` the labels are any uint8 or int64 values, and only the target marks ``void``. Each
+    Without ``classes`` the labels are any uint8, int32 or int64 values, and only the target marks ``void``. Each
     pair that occurs has one cell, in any order; the other cells count 0 pixels, and hold labels that are
     valid codes. M depends on the back end, and never grows faster than the pixel count.
     """

@@ -29,7 +29,7 @@ def _look_back(labels: Tensor, valid: Tensor, axis: int) -> Tensor:
 def edge_flags(preds: Tensor, target: Tensor, void: int | None) -> Tensor:
     """uint8 (2, N, ...) flags of the prediction and the target, from face neighbours seen through void.
 
-    Labels are codes or any int64 values; only the target marks ``void``, whose pixels have no flag.
+    Labels are codes or any ids; only the target marks ``void``, whose pixels have no flag.
     """
     labels = torch.stack([preds, target])
     valid = torch.ones_like(labels[1:], dtype=torch.bool) if void is None else labels[1:] != void

@@ -20,7 +20,7 @@ def cell_grid(height: int, width: int) -> tuple[int, int]:
     return max(2, -(-height // CELL)), max(2, -(-width // CELL))
 
 
-def cell_totals(values: Tensor) -> Tensor:
+def _cell_totals(values: Tensor) -> Tensor:
     """Sum the last two axes over cells."""
     rows, columns = cell_grid(*values.shape[-2:])
     totals = block_totals(values, (CELL, CELL))
@@ -51,7 +51,7 @@ def gradient_counts(flags: Tensor, extents: Tensor) -> Tensor:
         inside &= index < extent
     dx, dy = (gradient.round() for gradient in gradients(boundary))
     directions = torch.stack([(dx == 0) & (dy != 0), (dx != 0) & (dy == 0), dx * dy < 0, dx * dy > 0], dim=1)
-    return cell_totals(directions & inside[:, None]).to(torch.uint8)
+    return _cell_totals(directions & inside[:, None]).to(torch.uint8)
 
 
 @primitive

@@ -10,6 +10,7 @@ from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.surf_layout import (
     GAUSSIAN_SIGMA,
     GROUP,
+    MARGIN,
     OCTAVES,
     SAMPLES,
     haar_radius,
@@ -25,15 +26,16 @@ class BoxSums:
         from kornia.enhance import integral_image  # slow to import, and the tuned paths do without it
 
         self.height, self.width = images.shape[1:]
-        self.integral = pad(integral_image(images), (1, 0, 1, 0)).flatten(1)
+        # With a margin, the filters of a whole grid are strided slices.
+        self.integral = integral_image(pad(images, (MARGIN + 1, MARGIN) * 2))
 
     def __call__(self, top: Tensor, bottom: Tensor, left: Tensor, right: Tensor) -> Tensor:
         """Rows ``top:bottom`` and columns ``left:right``; the four broadcast to (N or 1, ...)."""
 
         def corner(y: Tensor, x: Tensor) -> Tensor:
-            index = y.clamp(0, self.height) * (self.width + 1) + x.clamp(0, self.width)
+            index = (y.clamp(0, self.height) + MARGIN) * self.integral.shape[2] + x.clamp(0, self.width) + MARGIN
             index = index.expand(len(self.integral), *index.shape[1:])
-            return self.integral.gather(1, index.flatten(1)).view(index.shape)
+            return self.integral.flatten(1).gather(1, index.flatten(1)).view(index.shape)
 
         return widen(corner(bottom, right) - corner(bottom, left) - corner(top, right) + corner(top, left))
 
@@ -45,20 +47,28 @@ class BoxSums:
             self(y, bottom, left, right) - self(top, y, left, right),
         )
 
-    def hessian(self, y: Tensor, x: Tensor, size: int) -> Tensor:
-        """The response of the box filters of one size."""
+    def hessian(self, size: int, step: int) -> Tensor:
+        """The response of the box filters of one size, at every ``step``-th pixel."""
         lobe = size // 3
 
-        def centred(height: int, width: int) -> Tensor:
-            return self(y - height // 2, y + height // 2 + 1, x - width // 2, x + width // 2 + 1)
+        def box(top: int, left: int, height: int, width: int) -> Tensor:
+            upper, lower = (self.integral[:, MARGIN + row :][:, : self.height : step] for row in (top, top + height))
+            first, last = (
+                slice(MARGIN + column, MARGIN + column + self.width, step) for column in (left, left + width)
+            )
+            return widen(lower[..., last] - lower[..., first] - upper[..., last] + upper[..., first])
 
-        def square(top: Tensor, left: Tensor) -> Tensor:
-            return self(top, top + lobe, left, left + lobe)
+        def centred(height: int, width: int) -> Tensor:
+            return box(-(height // 2), -(width // 2), height, width)
 
         dxx = centred(2 * lobe - 1, size) - 3 * centred(2 * lobe - 1, lobe)
         dyy = centred(size, 2 * lobe - 1) - 3 * centred(lobe, 2 * lobe - 1)
-        above, below, left, right = y - lobe, y + 1, x - lobe, x + 1
-        dxy = square(above, left) + square(below, right) - square(above, right) - square(below, left)
+        dxy = (
+            box(-lobe, -lobe, lobe, lobe)
+            + box(1, 1, lobe, lobe)
+            - box(-lobe, 1, lobe, lobe)
+            - box(1, -lobe, lobe, lobe)
+        )
         # A tensor as divisor: CUDA would multiply by a number's reciprocal, and round ties apart.
         return hessian_response(dxx, dyy, dxy, dxx.new_full((), size))
 
@@ -71,7 +81,7 @@ def find_keypoints(images: Tensor, extents: Tensor, count: int, threshold: float
         y = torch.arange(0, boxes.height, step, device=device).view(1, -1, 1)
         x = torch.arange(0, boxes.width, step, device=device).view(1, 1, -1)
         inside = (y < extents[:, :1, None]) & (x < extents[:, 1:, None])
-        layers = torch.stack([boxes.hessian(y, x, size).where(inside, -torch.inf) for size in sizes], dim=1)
+        layers = torch.stack([boxes.hessian(size, step).where(inside, -torch.inf) for size in sizes], dim=1)
         around = max_pool3d(pad(layers, (1, 1, 1, 1), value=-torch.inf), 3, stride=1)
         middle = layers[:, 1:3]
         strengths.append(middle.where((middle >= around) & (middle > threshold), -torch.inf).flatten(1))
