@@ -32,7 +32,7 @@ def hand_masks() -> tuple[Tensor, dict[str, Tensor]]:
 
     Two have 540 false alarms, as a star and scattered. Two have 165 misses, as a fingertip and scattered.
 
-    Example:
+    Examples:
         >>> target, predictions = hand_masks()
         >>> [int((preds != target).sum()) for preds in predictions.values()]
         [540, 540, 165, 165]

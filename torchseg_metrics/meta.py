@@ -173,7 +173,7 @@ def accuracy_rate(first: Numbers, second: Numbers, first_preferred: Numbers, *, 
     Returns:
         A float32 scalar in [0, 1].
 
-    Example:
+    Examples:
         >>> accuracy_rate([0.9, 0.2, 0.7, 0.5], [0.1, 0.8, 0.3, 0.5], [True, False, True, True], higher_is_better=True)
         tensor(0.7500)
     """
@@ -204,7 +204,7 @@ def accuracy_interval(
         resamples: How many data sets are drawn.
         seed: For the draws.
 
-    Example:
+    Examples:
         >>> first, second = torch.tensor([1.0, 1.0, 1.0, 0.0]).repeat(25), torch.full((100,), 0.5)
         >>> accuracy_interval(first, second, [True] * 100, higher_is_better=True)
         tensor([0.6600, 0.8300])
@@ -242,7 +242,7 @@ def accuracy_table(
         seed: As for ``accuracy_interval``.
         **options: For the measures that are made from keys.
 
-    Example:
+    Examples:
         >>> columns = torch.arange(32).expand(32, 32)
         >>> target, close, blank = columns > 15, columns > 16, columns < 0
         >>> table = accuracy_table([close], [blank], [target], [True])
@@ -277,7 +277,7 @@ def separation_rate(same: Numbers, different: Numbers, *, higher_is_better: bool
         A float32 scalar: the mean of the two kinds' shares on their own side, so 0.5 is chance. A NaN is on
         the wrong side.
 
-    Example:
+    Examples:
         >>> separation_rate([0.9, 0.8, 0.7, 0.2], [0.3, 0.4], higher_is_better=True)
         tensor(0.8750)
     """
@@ -333,7 +333,7 @@ def same_image_test(
         seed: For the other images, and the interval.
         **options: For the measures that are made from keys.
 
-    Example:
+    Examples:
         >>> rows, columns = torch.meshgrid(torch.arange(16), torch.arange(16), indexing="ij")
         >>> images = [torch.stack([rows > 7, rows > 8]), torch.stack([columns > 7, columns > 8])]
         >>> print(same_image_test(images, metrics=["iou"])["iou"])

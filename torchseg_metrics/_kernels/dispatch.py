@@ -26,7 +26,7 @@ def backend(name: Literal["auto", "torch", "triton"]) -> Iterator[None]:
             elsewhere. ``"torch"`` forces plain torch. ``"triton"`` forces Triton, which reaches CPU tensors
             only through its interpreter.
 
-    Example:
+    Examples:
         >>> import torch, torchseg_metrics
         >>> with torchseg_metrics.backend("torch"):
         ...     torchseg_metrics.functional.iou(torch.tensor([[1, 1]]), torch.tensor([[0, 1]]))

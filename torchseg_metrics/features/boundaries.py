@@ -20,7 +20,7 @@ def boundary_map(labels: Tensor, *, ignore_index: int | None = None, spatial_dim
     Returns:
         bool (N, H, W), or (N, D, H, W).
 
-    Example:
+    Examples:
         >>> boundary_map(torch.tensor([[7, 7, 255, 3, 3]]), ignore_index=255).int()
         tensor([[[0, 1, 0, 1, 0]]], dtype=torch.int32)
     """

@@ -47,7 +47,7 @@ def hog(images: Tensor) -> Tensor:
     Returns:
         float32 (N, block rows, block columns, 36): a block's cells row by row, then their bins.
 
-    Example:
+    Examples:
         >>> step = torch.zeros(16, 16)
         >>> step[:, 8:] = 1
         >>> hog(step).view(4, 9)[:, 4]  # every gradient is horizontal, and the four cells share them

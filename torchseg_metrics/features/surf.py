@@ -40,7 +40,7 @@ def surf_keypoints(images: Tensor, *, max_keypoints: int = 128, threshold: float
     Returns:
         int64 (N, max_keypoints, 3): rows of (L, y, x), strongest first. Unused rows are all 0.
 
-    Example:
+    Examples:
         >>> blob = torch.zeros(64, 64)
         >>> blob[27:38, 15:26] = 1
         >>> surf_keypoints(blob, max_keypoints=1)[0, 0, 1:]
@@ -93,7 +93,7 @@ def surf_orientations(images: Tensor, keypoints: Tensor) -> Tensor:
     Returns:
         float32 (N, K) radians, from the x axis towards the y axis; 0 where nothing varies.
 
-    Example:
+    Examples:
         >>> ramp = torch.arange(64.0)[:, None].expand(64, 64)
         >>> surf_orientations(ramp, torch.tensor([[[15, 32, 32]]])).rad2deg()
         tensor([[90.]])
@@ -132,7 +132,7 @@ def surf_descriptors(
     Returns:
         float32 (N, K, 64), or (N, K, D). Zeros for an unused keypoint, or by default a blank window.
 
-    Example:
+    Examples:
         >>> ramp = torch.arange(64.0).expand(64, 64)
         >>> surf_descriptors(ramp, torch.tensor([[[15, 32, 32]]])).view(4, 4, 4)[1, 1].round(decimals=2)
         tensor([0.3500, 0.0000, 0.3500, 0.0000])

@@ -150,7 +150,7 @@ def block_error(preds: Images, target: Images, *, part: Part | None = None, **op
 
     ``part`` picks one of the three instead.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(96, 128, dtype=torch.bool)
         >>> region, scattered = target.clone(), target.clone()
         >>> region[:12, :16] = scattered[:24:4, ::4] = True  # 192 false alarms each
@@ -168,7 +168,7 @@ def block_error_parts(preds: Images, target: Images, **options: Unpack[BlockOpti
     background blocks. Each block's share of wrong pixels is enhanced (eqs. 13-14) and then correlated with
     its neighbours' (eqs. 15-16). A part is NaN if there is no block of its kind.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(96, 128, dtype=torch.bool)
         >>> target[24:72, 32:96] = True
         >>> block_error_parts(~target, target)
@@ -186,7 +186,7 @@ def block_error_map(preds: Images, target: Images, **options: Unpack[BlockOption
     Returns:
         float32 (N, H, W), or (N, C, H, W) with ``multilabel``. Lists give a list, one map for each image.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(24, 32, dtype=torch.bool)
         >>> preds = target.clone()
         >>> preds[:12, :16] = preds[20, 30] = True

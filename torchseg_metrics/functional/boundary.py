@@ -74,7 +74,7 @@ def boundary_f1(
     in pixels, by default ``ceil(0.008 * diagonal)``. A class that fills both masks scores 1, one in a single
     mask 0, and one in neither ``both_empty`` (1.0 in DAVIS).
 
-    Example:
+    Examples:
         >>> boundary_f1(torch.tensor([[0, 1, 1, 1, 1, 0]]), torch.tensor([[0, 1, 0, 0, 0, 0]]), tolerance=0)
         tensor([0.5000])
     """
@@ -94,7 +94,7 @@ def boundary_iou(
     A band is the mask less its erosion by a square or cube that reaches ``width`` pixels each way, by default
     ``max(1, round(0.02 * diagonal))``. A class in neither mask scores ``both_empty``.
 
-    Example:
+    Examples:
         >>> box = torch.zeros(10, 10, dtype=torch.bool)
         >>> box[2:8, 2:8] = True
         >>> boundary_iou(box.roll(1, 1), box, width=1)

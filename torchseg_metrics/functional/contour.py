@@ -54,7 +54,7 @@ def boundary_displacement_error(preds: Images, target: Images, **options: Unpack
     Convention:
         Yang's MATLAB code finds boundaries by central differences, which misses stripes one pixel wide.
 
-    Example:
+    Examples:
         >>> boundary_displacement_error(torch.tensor([[0, 0, 0, 1, 1]]), torch.tensor([[0, 1, 1, 1, 1]]))
         tensor([1.5000])
     """
@@ -72,7 +72,7 @@ def contour_f1(
     Convention:
         There is no one-to-one matching, so this is not the BSDS benchmark's F.
 
-    Example:
+    Examples:
         >>> contour_f1(torch.tensor([[0, 0, 0, 1, 1]]), torch.tensor([[0, 1, 1, 1, 1]]), tolerance=1)
         tensor([0.5000])
     """

@@ -83,7 +83,7 @@ class HosurMeasure(Partition):
 def hosur(preds: Images, target: Images, **options: Unpack[HosurOptions]) -> Tensor:
     """``(Y1 + Y2) / 2`` of ``hosur_parts`` (eq. 13). (N,), best at 0. Renaming regions changes nothing.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(96, 128, dtype=torch.long)
         >>> target[24:72, 32:96] = 1
         >>> hosur([7 - target, 0 * target], [target, target])
@@ -99,7 +99,7 @@ def hosur_parts(preds: Images, target: Images, **options: Unpack[HosurOptions]) 
     Y1 is the mean squared difference of ``features.hog``. Y2 is that of ``features.surf_descriptors``, both
     taken at the target's keypoints, and is 0 if the target has none.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(96, 128, dtype=torch.long)
         >>> target[24:72, 32:96] = 1
         >>> hosur_parts(0 * target, target)

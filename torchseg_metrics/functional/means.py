@@ -15,7 +15,7 @@ _DRAWS_AT_ONCE = 2**22
 def mean_of_ratios(numerators: Tensor, denominators: Tensor) -> Tensor:
     """(..., parts, K) sums to (...): the mean over classes, then over parts, of the ratios that are defined.
 
-    Example:
+    Examples:
         >>> mean_of_ratios(torch.tensor([[3.0, 1.0, 0.0]]), torch.tensor([[4.0, 4.0, 0.0]]))
         tensor(0.5000)
     """
@@ -42,7 +42,7 @@ def resampled_sums(rows: Tensor, *, resamples: int = 1000, seed: int = 0) -> Ten
 def percentile_interval(values: Tensor, level: float = 0.95) -> Tensor:
     """The (2, ...) ends of the middle ``level`` of (resamples, ...) values; NaNs are left out.
 
-    Example:
+    Examples:
         >>> percentile_interval(torch.arange(101.0), level=0.9)
         tensor([ 5., 95.])
     """

@@ -98,7 +98,7 @@ def iou(preds: Images, target: Images, *, both_empty: float = math.nan, **option
 
     A class in neither mask scores ``both_empty``; 1.0 is DAVIS's convention.
 
-    Example:
+    Examples:
         >>> iou(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]), num_classes=3)
         tensor([[0.5000, 0.5000,    nan]])
     """
@@ -110,7 +110,7 @@ def dice(preds: Images, target: Images, *, both_empty: float = math.nan, **optio
 
     A class in neither mask scores ``both_empty``.
 
-    Example:
+    Examples:
         >>> dice(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]))
         tensor([0.6667])
     """
@@ -120,7 +120,7 @@ def dice(preds: Images, target: Images, *, both_empty: float = math.nan, **optio
 def miss_rate(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:
     """``FN / (TP + FN)`` of each image and class: (N, [C]). NaN for a class that is not in the target.
 
-    Example:
+    Examples:
         >>> miss_rate(torch.tensor([[0, 1, 1, 1]]), torch.tensor([[1, 1, 1, 1]]))
         tensor([0.2500])
     """
@@ -130,7 +130,7 @@ def miss_rate(preds: Images, target: Images, **options: Unpack[InputOptions]) ->
 def false_alarm_rate(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:
     """``FP / (FP + TN)`` of each image and class: (N, [C]). NaN for a class that fills the target.
 
-    Example:
+    Examples:
         >>> false_alarm_rate(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]))
         tensor([0.5000])
     """
@@ -142,7 +142,7 @@ def pixel_accuracy(preds: Images, target: Images, **options: Unpack[InputOptions
 
     With ``multilabel``, a pixel counts once in each scored channel.
 
-    Example:
+    Examples:
         >>> pixel_accuracy(torch.tensor([[0, 1, 1, 1]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([0.7500])
     """
@@ -155,7 +155,7 @@ def empty_counts(preds: Images, target: Images, **options: Unpack[InputOptions])
     These are the cases to which IoU, Dice and the surface and boundary measures give their worst score. Each
     value is int64 (N, [C]), and counts an image's references.
 
-    Example:
+    Examples:
         >>> empty_counts(torch.tensor([[0, 2]]), torch.tensor([[0, 1]]), num_classes=3)
         {'missed': tensor([[0, 1, 0]]), 'invented': tensor([[0, 0, 1]])}
     """

@@ -155,7 +155,7 @@ class ObjectConsistencyMeasure(Partition):
 def probabilistic_rand_index(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:
     """PRI: the share of pixel pairs that both maps put together, or both apart. (N,), best at 1.
 
-    Example:
+    Examples:
         >>> probabilistic_rand_index(torch.tensor([[5, 5, 5, 9]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([0.5000])
     """
@@ -165,7 +165,7 @@ def probabilistic_rand_index(preds: Images, target: Images, **options: Unpack[In
 def variation_of_information(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:
     """VOI (Meila 2005): ``H(prediction | target) + H(target | prediction)``, in bits. (N,), best at 0.
 
-    Example:
+    Examples:
         >>> variation_of_information(torch.tensor([[0, 1, 2, 3]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([1.])
     """
@@ -175,7 +175,7 @@ def variation_of_information(preds: Images, target: Images, **options: Unpack[In
 def variation_of_information_parts(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:
     """VOI's two terms, (N, 2): ``H(prediction | target)`` from splits, ``H(target | prediction)`` from merges.
 
-    Example:
+    Examples:
         >>> variation_of_information_parts(torch.tensor([[0, 1, 2, 3]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([[1., 0.]])
     """
@@ -188,7 +188,7 @@ def global_consistency_error(preds: Images, target: Images, **options: Unpack[In
 
     Any refinement scores 0, a blank prediction included.
 
-    Example:
+    Examples:
         >>> global_consistency_error(torch.tensor([[0, 0, 0, 1]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([0.2500])
     """
@@ -198,7 +198,7 @@ def global_consistency_error(preds: Images, target: Images, **options: Unpack[In
 def local_consistency_error(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:
     """LCE (Martin et al. 2001): GCE, but each pixel may choose which map refines which. (N,), best at 0.
 
-    Example:
+    Examples:
         >>> local_consistency_error(torch.tensor([[0, 0, 0, 1]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([0.1250])
     """
@@ -213,7 +213,7 @@ def object_consistency_error(
     ``background`` is the label that is no object, or ``None``. By default it is 0, unless ``num_classes`` is
     given with ``include_background=True``. No objects on one side: 1; on both: NaN.
 
-    Example:
+    Examples:
         >>> object_consistency_error(torch.tensor([[0, 0, 0, 7]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([0.5000])
     """
@@ -223,7 +223,7 @@ def object_consistency_error(
 def segmentation_covering(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:
     """Each target region's best IoU with a predicted region, weighted by its size. (N,), best at 1.
 
-    Example:
+    Examples:
         >>> segmentation_covering(torch.tensor([[0, 1, 2, 2]]), torch.tensor([[0, 0, 1, 1]]))
         tensor([0.7500])
     """

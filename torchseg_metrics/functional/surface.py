@@ -104,7 +104,7 @@ def hausdorff_distance(
             cases out of means. A class in neither mask is always NaN.
         **options: The input options.
 
-    Example:
+    Examples:
         >>> hausdorff_distance(torch.tensor([[1, 0, 0, 1]]), torch.tensor([[1, 0, 0, 0]]), spacing=(1, 0.5))
         tensor([1.5000])
     """
@@ -122,7 +122,7 @@ def average_surface_distance(
     Convention:
         This is MONAI's with ``symmetric=True``.
 
-    Example:
+    Examples:
         >>> average_surface_distance(torch.tensor([[1, 0, 0, 1]]), torch.tensor([[1, 0, 0, 0]]))
         tensor([1.])
     """
@@ -145,7 +145,7 @@ def surface_dice(
     Convention:
         Every surface pixel weighs the same, as in MONAI. The surface-distance package weighs by area.
 
-    Example:
+    Examples:
         >>> surface_dice(torch.tensor([[1, 0, 0, 1]]), torch.tensor([[1, 0, 0, 0]]))
         tensor([0.6667])
     """

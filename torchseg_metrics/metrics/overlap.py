@@ -15,7 +15,7 @@ from torchseg_metrics.metrics.base import Average, MetricOptions, SegmentationMe
 class IoU(SegmentationMetric):
     """[`iou`][torchseg_metrics.functional.iou], by default from counts pooled over the data set.
 
-    Example:
+    Examples:
         >>> IoU(num_classes=3, average="none")(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]))
         tensor([0.5000, 0.5000,    nan])
     """

@@ -20,7 +20,7 @@ class BlockError(SegmentationMetric):
     Each of the three parts is averaged over images, then over classes, and the value is the mean of the
     parts. ``part`` picks one. With ``average="none"``, a class that was never seen is NaN.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(96, 128, dtype=torch.bool)
         >>> target[24:72, 32:96] = True
         >>> preds = target.clone()
@@ -42,7 +42,7 @@ class BlockError(SegmentationMetric):
 class HOSUR(SegmentationMetric):
     """The mean over images of [`hosur`][torchseg_metrics.functional.hosur]: HOG and SURF of the boundaries.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(96, 128, dtype=torch.long)
         >>> target[24:72, 32:96] = 1
         >>> HOSUR()(0 * target, target)

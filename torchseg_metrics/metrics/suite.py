@@ -71,7 +71,7 @@ class SegmentationSuite(MetricCollection):
         postfix: Put after every key.
         **options: For the members that are made from keys. ``keep_samples`` applies to instances too.
 
-    Example:
+    Examples:
         >>> suite = SegmentationSuite(["iou", "hd95"], prefix="val/")
         >>> suite(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]))
         {'val/iou': tensor(0.5000), 'val/hd95': tensor(0.9500)}

@@ -16,7 +16,7 @@ from torchseg_metrics.metrics.base import Average, MetricOptions, SegmentationMe
 class HausdorffDistance(SegmentationMetric):
     """The mean [`hausdorff_distance`][torchseg_metrics.functional.hausdorff_distance].
 
-    Example:
+    Examples:
         >>> metric = HausdorffDistance(percentile=95)
         >>> metric(torch.zeros(3, 4, dtype=torch.bool), torch.ones(3, 4, dtype=torch.bool))  # the diagonal
         tensor(5.)

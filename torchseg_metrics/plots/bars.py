@@ -23,7 +23,7 @@ def class_bars(
         class_names: One for each class. By default their numbers.
         title: Shown as it is.
 
-    Example:
+    Examples:
         >>> figure = class_bars({"iou": torch.tensor([0.75, 0.5])}, class_names=["road", "car"])
         >>> [float(bar.get_width()) for bar in figure.axes[0].patches]
         [0.75, 0.5]

@@ -72,7 +72,7 @@ def error_picture(
         class_names: One for each class, for the legend.
         **options: The input options, and those of the block error.
 
-    Example:
+    Examples:
         >>> target = torch.zeros(48, 64, dtype=torch.bool)
         >>> target[12:36, 16:48] = True
         >>> [axes.get_title("left") for axes in error_picture(target.roll(4, 1), target).axes]
