@@ -24,11 +24,11 @@ def read(name):
 def run(tmp_path, monkeypatch):
     """Run a notebook, then ``claims`` on the notebook's variables that it names. Returns the outputs' data."""
 
-    def run_notebook(name, claims, *, figures):
+    def run_notebook(notebook, claims, *, figures):
         monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
         monkeypatch.setenv("OMP_NUM_THREADS", "1")
         monkeypatch.delenv("MPLBACKEND", raising=False)
-        notebook = read(name)
+        notebook = read(notebook) if isinstance(notebook, str) else notebook
         check = (
             f"import sys\nassert sys.prefix == {sys.prefix!r}\n"
             f"{textwrap.dedent(inspect.getsource(claims))}\n"
@@ -57,6 +57,14 @@ def test_notebook_has_a_test_and_no_outputs(name):
     nbformat.validate(notebook)
     assert not [cell for cell in notebook.cells if cell.get("outputs") or cell.get("execution_count")]
     assert f"test_{name}" in globals()
+
+
+def test_a_fresh_notebook_shows_a_picture(run):
+    def claims(sys):
+        assert "matplotlib_inline.backend_inline" not in sys.modules
+
+    cell = "import torch\nfrom torchseg_metrics import plots\nplots.class_bars(torch.tensor([0.2, 0.7]))"
+    run(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell)]), claims, figures=1)
 
 
 def test_1_quick_start(run):

@@ -1,5 +1,6 @@
 """Rows of panels on a figure, with literal text."""
 
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -48,9 +49,17 @@ def shortened(text: object, length: int) -> str:
     return line if len(line) <= length else f"{line[: length // 3]}…{line[length // 3 + 1 - length :]}"
 
 
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook learns to draw figures only when pyplot starts, which these never need."""
+        png = io.BytesIO()
+        self.savefig(png, format="png")
+        return png.getvalue()
+
+
 def blank_figure(width: float, height: float, **options: Any) -> Figure:
     """A white figure outside pyplot."""
-    figure = Figure(figsize=(width, height), dpi=_DPI, facecolor="white", **{"layout": "none", **options})
+    figure = _Figure(figsize=(width, height), dpi=_DPI, facecolor="white", **{"layout": "none", **options})
     FigureCanvasAgg(figure)
     return figure
 
