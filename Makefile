@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN ?= .venv/bin
-# Where torch is already installed, as on a GPU machine: make test-gpu BIN=<folder of that python> READY=
 READY ?= .venv/ready
+# The GPU targets install nothing: without .venv they use the machine's own Python and torch.
+GPU_PYTHON ?= $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
 
-.PHONY: demo test test-gpu lint docs bench bench-gpu
+.PHONY: demo test test-gpu lint docs bench bench-gpu cuda
 
 demo: $(READY)
 	$(BIN)/python -m torchseg_metrics demo
@@ -11,9 +12,8 @@ demo: $(READY)
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 
-test-gpu: $(READY)
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device.')"
-	$(BIN)/python -m pytest -m cuda tests
+test-gpu: cuda
+	$(GPU_PYTHON) -m pytest -m cuda -ra tests
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -26,8 +26,12 @@ docs: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks
 
-bench-gpu: $(READY)
-	$(BIN)/python -m benchmarks --device cuda
+bench-gpu: cuda
+	$(GPU_PYTHON) -m benchmarks --device cuda
+
+cuda:
+	@$(GPU_PYTHON) -c "import torch" 2>/dev/null || { echo "$(GPU_PYTHON) has no torch: run make .venv/ready." >&2; false; }
+	@$(GPU_PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('No CUDA device.')"
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

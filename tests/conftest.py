@@ -2,6 +2,8 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+REQUIRED = ("tests", "torch", "kornia", "numba")  # As prefixes.
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -11,6 +13,17 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """GPU machines seldom have every peer and extra, so ``-m cuda`` skips the modules that need a missing one."""
+    report = yield
+    if report.failed and collector.config.getoption("markexpr") == "cuda":
+        missing = report.call.excinfo.value.__cause__
+        if isinstance(missing, ModuleNotFoundError) and not (missing.name or "").startswith(REQUIRED):
+            report.outcome, report.longrepr = "skipped", (str(collector.path), 1, f"Skipped: {missing}")
+    return report
 
 
 def pytest_runtest_setup(item):

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import nibabel
 import numpy as np
 import pytest
 import tifffile
@@ -21,16 +20,22 @@ def data_path(*parts):
     return ROOT.joinpath(*parts)
 
 
+def volume(*parts):
+    import nibabel  # Late, so that modules with CUDA tests load without it.
+
+    return nibabel.load(data_path(*parts))
+
+
 def read(*parts):
     """The values in an image or volume file, as stored."""
     path = data_path(*parts)
     if path.name.endswith(".nii.gz"):
-        return np.asarray(nibabel.load(path).dataobj)
+        return np.asarray(volume(*parts).dataobj)
     return tifffile.imread(path) if path.suffix == ".tif" else np.array(Image.open(path))
 
 
 def voxel_spacing(*parts):
-    return tuple(map(float, nibabel.load(data_path(*parts)).header.get_zooms()))
+    return tuple(map(float, volume(*parts).header.get_zooms()))
 
 
 def names(dataset):

@@ -3,7 +3,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mahotas.features import surf as mahotas_surf
 from scipy import ndimage
 from skimage.feature import hog as skimage_hog
 from skimage.segmentation import find_boundaries
@@ -92,6 +91,8 @@ def test_surf_matches_the_oracle(device, batch, options):
 
 
 def test_keypoints_of_blobs_agree_with_mahotas():
+    from mahotas.features import surf as mahotas_surf
+
     y, x = np.mgrid[:256, :256]
     blobs = [(80, 72, 3.5), (88, 176, 4.5), (176, 96, 6)]
     image = sum(np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / (2 * sigma**2)) for cy, cx, sigma in blobs)
@@ -102,6 +103,8 @@ def test_keypoints_of_blobs_agree_with_mahotas():
 
 
 def test_orientations_and_descriptors_resemble_those_of_mahotas():
+    from mahotas.features import surf as mahotas_surf
+
     # Its sample positions and weights differ a little from ours, so only likeness can be asked.
     image = torch.tensor(texture(3, size=256))
     keypoints = torch.tensor([[(15, y, x) for y in range(64, 200, 24) for x in range(64, 200, 24)]])
