@@ -213,8 +213,9 @@ def _device(name: str | torch.device) -> torch.device:
 @contextmanager
 def _progress_bar(total: int, wanted: bool) -> Iterator[Callable[[int], None]]:
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    hidden = not (wanted and (console.is_terminal or console.is_jupyter))
-    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+    if not (wanted and (console.is_terminal or console.is_jupyter)):
+        yield lambda done: None  # With disable=True, older releases of rich still print a line.
+        return
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
         task = bar.add_task("Scoring", total=total)
         yield lambda done: bar.update(task, completed=done)
