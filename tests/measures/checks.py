@@ -37,7 +37,8 @@ BACKENDS = {"default": nullcontext, "torch": lambda: tm.backend("torch")}
 def assert_close(actual, expected, *, atol=1e-7, rtol=2e-6, note=""):
     """Equal shapes, NaN in the same places, and values equal to within float32 rounding."""
     actual, expected = (np.asarray(x.cpu() if torch.is_tensor(x) else x, float) for x in (actual, expected))
-    np.testing.assert_allclose(actual, expected, atol=atol, rtol=rtol, strict=True, err_msg=note)
+    assert actual.shape == expected.shape, note
+    np.testing.assert_allclose(actual, expected, atol=atol, rtol=rtol, err_msg=note)
 
 
 def assert_printed(actual, expected, decimals=6):
