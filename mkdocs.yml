@@ -1,6 +1,8 @@
 site_name: torchseg-metrics
 theme:
   name: readthedocs
+extra_css:
+  - style.css
 nav:
   - index.md
   - measures.md
@@ -27,5 +29,6 @@ plugins:
             heading_level: 3
             show_root_heading: true
             show_source: false
+            show_attribute_values: false
             members_order: __all__
             merge_init_into_class: true
