@@ -53,14 +53,14 @@ def test_forward_gives_the_batch_and_accumulates(make_any):
     same(metric.compute(), after(make_any(), FIRST, SECOND))
 
 
-def test_reset_keeps_the_tensors_and_forgets_the_rest(make):
+def test_reset_keeps_the_memory_and_forgets_the_rest(make):
     metric = make()
-    tensors = [state for state in metric.metric_state.values() if torch.is_tensor(state)]
+    memory = [state.detach() for state in metric.metric_state.values() if torch.is_tensor(state)]
     after(metric, FIRST)
     metric.update(*FIRST, ids=[1, 2])
     metric.reset()
     same(after(metric, SECOND), after(make(), SECOND))
-    assert all(a is b for a, b in zip(tensors, metric.metric_state.values(), strict=False))
+    assert all(a.is_set_to(b) for a, b in zip(memory, metric.metric_state.values(), strict=False))
 
 
 @pytest.mark.parametrize("duplicate", [lambda x: pickle.loads(pickle.dumps(x)), lambda x: x.clone(), copy.deepcopy])

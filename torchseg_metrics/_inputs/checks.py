@@ -33,6 +33,11 @@ def distance(name: str, value: Any) -> float:
     return number(name, value, "a finite number of at least 0", lambda x: 0 <= x < math.inf)
 
 
+def flag(name: str, value: Any) -> bool:
+    """True or False. A string such as "false" would otherwise count as true."""
+    return bool(one_of(name, as_python(value), (True, False)))
+
+
 def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
     """One of a few values."""
     if value not in tuple(choices):

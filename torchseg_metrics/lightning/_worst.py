@@ -9,7 +9,8 @@ from torch import Tensor
 
 from torchseg_metrics.lightning._ranks import from_all_ranks
 from torchseg_metrics.metrics import _ids
-from torchseg_metrics.metrics._ids import Id, Ids
+from torchseg_metrics.metrics._ids import Ids
+from torchseg_metrics.metrics._state import append_joined
 from torchseg_metrics.plots._scenes import Scenes, joined
 
 
@@ -29,7 +30,7 @@ class WorstImages:
         self.count, self._sign = count, -1 if higher_is_better else 1
         self.held: _Held | None = None
         self._seen = 0
-        self._ids: dict[int, Tensor] = {}
+        self._ids: list[Tensor] = []
 
     def _worst_of(self, badness: Tensor, numbers: Tensor, scenes: Scenes) -> _Held:
         places = badness.argsort(descending=True, stable=True)[: self.count]
@@ -38,8 +39,7 @@ class WorstImages:
     def add(self, scores: Tensor, ids: Ids | None, read: Callable[[], Iterable[Scenes]]) -> None:
         """Offer a batch, with its (N,) scores. ``read`` gives its scenes, if they are needed."""
         first, self._seen = self._seen, self._seen + len(scores)
-        if ids is not None:
-            self._ids[first] = _ids.pack(ids, len(scores))
+        append_joined(self._ids, _ids.pack(ids, len(scores)))
         badness = (scores * self._sign).nan_to_num(-math.inf)
         is_full = self.held is not None and len(self.held.badness) == self.count
         # On the CPU, looking costs nothing.
@@ -54,16 +54,12 @@ class WorstImages:
                 new = self._worst_of(*map(torch.cat, both), joined([self.held.scenes, new.scenes]))  # type: ignore[call-arg, arg-type]
             self.held = new
 
-    def _id(self, number: int) -> Id | None:
-        first = max((first for first in self._ids if first <= number), default=None)
-        ids = [] if first is None else _ids.unpack([self._ids[first]])[number - first :]
-        return ids[0] if ids else None
-
     def collect(self, rank: int) -> list[tuple[str, float, Scenes]]:
         """The name, score and scene of the worst images on any rank, each id once, and let go of them."""
         held, self.held = self.held, None
         own = zip(held.badness.tolist(), held.numbers.tolist(), strict=True) if held else ()
-        offers = from_all_ranks([(badness, number, self._id(number)) for badness, number in own])
+        ids = _ids.unpack(self._ids)
+        offers = from_all_ranks([(badness, number, ids[number]) for badness, number in own])
         ranked = sorted(
             (-badness, number, owner, place, name)
             for owner, entries in enumerate(offers)

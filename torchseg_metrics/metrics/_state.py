@@ -22,7 +22,7 @@ class Samples(NamedTuple):
     tallies: Tensor
 
 
-def _append(parts: list[Tensor], part: Tensor) -> None:
+def append_joined(parts: list[Tensor], part: Tensor) -> None:
     """Append, and join parts like the digits of a binary counter, so that few stay allocated.
 
     A small tensor kept from every batch would split the heap's image-sized gaps, and the process would grow by
@@ -31,6 +31,37 @@ def _append(parts: list[Tensor], part: Tensor) -> None:
     while parts and 2 * len(part) > len(parts[-1]) and (part.dtype, part.device) == (parts[-1].dtype, parts[-1].device):
         part = torch.cat([parts.pop(), part])
     parts.append(part)
+
+
+def check_fit(tallies: Tensor, sums: Tensor) -> None:
+    """Raise unless a batch's (N, rows, K) tallies can be added to a state's sums."""
+    if tallies.device != sums.device:
+        raise ValueError(
+            f"The batch is on {tallies.device} but the metric is on {sums.device}. Call "
+            f".to('{tallies.device}') on it, or make it an attribute of the model so that it moves along."
+        )
+    if sums.shape[1] not in (0, tallies.shape[2]):
+        raise ValueError(f"This batch has {tallies.shape[2]} channels, but earlier ones had {sums.shape[1]}.")
+
+
+def _own_copy(state: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
+    """A copy that can be changed in place, also outside inference mode."""
+    if isinstance(state, list):
+        return list(state)
+    with torch.inference_mode(False):
+        return state.clone()
+
+
+def _zeroed(state: Tensor) -> Tensor:
+    """Zeros in the state's memory, which a CUDA graph may write to.
+
+    Whoever holds ``state``, as torchmetrics' ``Running`` does, keeps its values.
+    """
+    if torch.compiler.is_compiling():
+        return state.zero_()
+    with torch.inference_mode(False):
+        memory, state.data = state.detach(), state.clone()
+    return memory.zero_()
 
 
 class TallyState(Metric):
@@ -62,19 +93,17 @@ class TallyState(Metric):
     def _sums(self) -> Tensor:
         return getattr(self, self._sums_name)
 
-    def _writable(self, name: str) -> Tensor:
-        """A state to change in place, so that a CUDA graph keeps seeing it."""
-        state = getattr(self, name)
-        # A copy or a sum made in inference mode could not be changed outside it.
-        if not torch.compiler.is_compiling() and state.is_inference():
-            with torch.inference_mode(False):
-                state = state.clone()
-            setattr(self, name, state)
-        return state
+    def __setattr__(self, name: str, value: Any) -> None:
+        # States change in place, so a metric takes its own copy of one that it is handed, as by a MetricCollection
+        # that merges equal metrics. Only unsync() gets to put the very same tensors back.
+        if name in vars(self).get("_defaults", ()) and not self._is_synced:
+            value = _own_copy(value)
+        super().__setattr__(name, value)
 
-    def _check_columns(self, columns: int) -> None:
-        if self._sums.shape[1] not in (0, columns):
-            raise ValueError(f"This batch has {columns} channels, but earlier ones had {self._sums.shape[1]}.")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for name in self._defaults:
+            vars(self)[name] = _own_copy(state[name])
 
     def _widen_to(self, columns: int) -> None:
         if not self._sums.shape[1]:
@@ -86,13 +115,13 @@ class TallyState(Metric):
             raise RuntimeError("The metric is synced across processes; call unsync() before updating it.")
         self._widen_to(tallies.shape[2])
         if ids is None or scores is None:
-            self._writable(self._sums_name).add_(tallies.sum(dim=0))
+            self._sums.add_(tallies.sum(dim=0))
         else:
             rows = torch.cat([scores[:, None], tallies.flatten(1)], dim=1)
-            _append(self._kept_rows, rows.cpu() if self.compute_on_cpu else rows)
-            _append(self._kept_ids, ids)
+            append_joined(self._kept_rows, rows.cpu() if self.compute_on_cpu else rows)
+            append_joined(self._kept_ids, ids)
         if faults is not None:
-            self._writable("_faults").add_(faults)
+            self._faults.add_(faults)
         # Reading the counter would make torch.compile recompile at every step.
         vars(self)["_update_count"] = 1 if torch.compiler.is_compiling() else self._update_count + 1
 
@@ -113,12 +142,12 @@ class TallyState(Metric):
         return self._sums + self._samples().tallies.sum(dim=0) if self._kept_rows else self._sums
 
     def reset(self) -> None:
-        """Forget every batch. The state keeps its tensors, so a captured CUDA graph stays valid."""
+        """Forget every batch. The state keeps its memory, so a captured CUDA graph stays valid."""
         if self._is_synced:
             self.unsync()
         self._update_count, self._forward_cache = 0, None
-        self._writable(self._sums_name).zero_()
-        self._writable("_faults").zero_()
+        for name in (self._sums_name, "_faults"):
+            vars(self)[name] = _zeroed(getattr(self, name))
         self._kept_rows, self._kept_ids = [], []
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
@@ -128,8 +157,9 @@ class TallyState(Metric):
         if not isinstance(sums, Tensor):
             raise ValueError("Only the state of a metric of the same class and settings can be merged.")
         if sums.shape[1]:
-            self._check_columns(sums.shape[1])
-            self._add(sums[None].to(self._sums), None, torch.as_tensor(incoming["_faults"]).to(self._faults), None)
+            sums = sums[None].to(self._sums)
+            check_fit(sums, self._sums)
+            self._add(sums, None, torch.as_tensor(incoming["_faults"]).to(self._faults), None)
             self._kept_rows, self._kept_ids = (
                 [*getattr(self, name), *incoming[name]] for name in ("_kept_rows", "_kept_ids")
             )
@@ -138,15 +168,16 @@ class TallyState(Metric):
         # torchmetrics' wrapper counts refused batches too, and its counter defeats torch.compile.
         return update
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "") -> nn.Module:
+    def _apply(
+        self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "", recurse: bool = True
+    ) -> nn.Module:
         """Follow a parent's device, but never its dtype."""
         device = fn(torch.zeros(1, device=self.device)).device
         if device != self.device:
             for name, dtype in ((self._sums_name, wide_float(device)), ("_faults", torch.int64)):
                 state = getattr(self, name)
                 state = torch.zeros_like(state, device="cpu") if state.is_meta else state.cpu()
-                with torch.inference_mode(False):
-                    setattr(self, name, state.to(dtype).to(device, copy=True))
+                setattr(self, name, state.to(dtype).to(device))
             self._device = device
         return self
 
@@ -182,13 +213,10 @@ class TallyState(Metric):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         loaded = [name for name in self._defaults if prefix + name in state_dict]
-        device = self.device
         super()._load_from_state_dict(state_dict, prefix, *args)
-        for name in loaded:
-            # Copies, since later updates change the state in place.
-            state = getattr(self, name)
-            dtype = wide_float(device) if name == self._sums_name else torch.int64
-            setattr(self, name, list(state) if isinstance(state, list) else state.to(device, dtype, copy=True))
+        if loaded:
+            setattr(self, self._sums_name, self._sums.to(self.device, wide_float(self.device)))
+            self._faults = self._faults.to(self.device, torch.int64)
             self._update_count = max(self._update_count, 1)
 
     def __hash__(self) -> int:

@@ -12,14 +12,14 @@ from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from torchseg_metrics._inputs import Images, InputOptions, Spacing
-from torchseg_metrics._inputs.checks import one_of, whole_number
+from torchseg_metrics._inputs.checks import flag, one_of, whole_number
 from torchseg_metrics._inputs.faults import raise_counted
 from torchseg_metrics.functional._measure import Measure
 from torchseg_metrics.functional.means import percentile_interval, resampled_sums
 from torchseg_metrics.metrics import _ids
 from torchseg_metrics.metrics._ids import Id, Ids
-from torchseg_metrics.metrics._plan import Outcome, Plan
-from torchseg_metrics.metrics._state import Samples, TallyState
+from torchseg_metrics.metrics._plan import Outcome, Plan, are_plain
+from torchseg_metrics.metrics._state import Samples, TallyState, check_fit
 
 Average = Literal["macro", "none"] | None
 
@@ -70,7 +70,7 @@ class SegmentationMetric(TallyState):
     def __init__(self, measure: Measure, options: Mapping[str, Any], average: Average = "macro") -> None:
         inputs = {name: value for name, value in options.items() if name not in StateOptions.__optional_keys__}
         own = {name: value for name, value in options.items() if name not in inputs}
-        reading, keep_samples = measure.reading(inputs), bool(own.pop("keep_samples", False))
+        reading, keep_samples = measure.reading(inputs), flag("keep_samples", own.pop("keep_samples", False))
         columns = (reading.num_classes or int(not reading.multilabel)) if measure.has_classes else 1
         if columns:
             measure.check_classes(columns)
@@ -109,6 +109,8 @@ class SegmentationMetric(TallyState):
 
     def _batch_value(self, outcome: Outcome) -> Tensor:
         total = outcome.tallies.sum(dim=0)
+        if not len(outcome.tallies) and self._sums.shape[1]:
+            total = torch.zeros_like(self._sums)  # an empty list shows neither its channels nor its device
         if outcome.faults is not None:
             total = total.masked_fill(outcome.faults.any(), math.nan)
         if self.dist_sync_on_step and self.distributed_available_fn():
@@ -207,13 +209,16 @@ class ScoredBatch:
         spacing: Spacing | None,
         with_scores: bool = False,
     ) -> None:
-        self.metrics, self.has_ids = metrics, ids is not None
+        self.metrics, self.has_ids, self._left_graph = metrics, ids is not None, False
         self.ids: Tensor | None = None
         keeps = self.has_ids or any(metric.keep_samples for metric in metrics)
         if not torch.compiler.is_compiling():
             self._score(plan, preds, target, ids, spacing, keeps, with_scores)
-        elif keeps or with_scores or not all(metric._sums.shape[1] for metric in metrics):
-            # A state that grows cannot be part of a graph.
+            return
+        # A state that grows cannot be part of a graph.
+        grows = keeps or with_scores or not all(metric._sums.shape[1] for metric in metrics)
+        if grows or not (are_plain(preds) and are_plain(target)):
+            self._left_graph = True
             torch.compiler.disable(self._score)(plan, preds, target, ids, spacing, keeps, with_scores)
         else:
             self.outcomes = plan.run_compiled(preds, target, spacing, [metric._sums for metric in metrics])
@@ -231,19 +236,15 @@ class ScoredBatch:
         device = self.metrics[0].device
         self.outcomes = plan.run(preds, target, spacing, raises=device.type == "cpu", with_scores=keeps or with_scores)
         for metric, (tallies, _, _) in zip(self.metrics, self.outcomes, strict=True):
-            if not tallies.shape[0]:
-                continue
-            if tallies.device != metric.device:
-                raise ValueError(
-                    f"The batch is on {tallies.device} but {type(metric).__name__} is on {metric.device}. Call "
-                    f".to('{tallies.device}') on it, or make it an attribute of the model so that it moves along."
-                )
-            metric._check_columns(tallies.shape[2])
+            if tallies.shape[0]:
+                check_fit(tallies, metric._sums)
         if keeps:
             self.ids = _ids.pack(ids, self.outcomes[0].tallies.shape[0])
 
     def commit(self) -> "ScoredBatch":
         """Add the batch to every metric."""
+        if self._left_graph and torch.compiler.is_compiling():
+            return torch.compiler.disable(self.commit)()
         for metric, (tallies, scores, faults) in zip(self.metrics, self.outcomes, strict=True):
             if tallies.shape[0]:
                 metric._add(tallies, scores, faults, self.ids if self.has_ids or metric.keep_samples else None)
