@@ -94,3 +94,11 @@ def test_kept_batches_are_joined_so_that_they_do_not_fragment_the_heap():
         metric.update(PREDS[0], TARGET[0], ids=[f"{step}.png"] if step < 200 else torch.tensor([step]))
     assert all(len(state) < 16 for state in metric.metric_state.values())
     assert metric.samples()["id"] == [*(f"{step}.png" for step in range(200)), *range(200, 300)]
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"), [([("a", "a", "b"), torch.arange(3)], "Join the parts"), (b"abc", "b'abc'")]
+)
+def test_ids_of_another_kind_are_not_taken_apart(ids, message):
+    with pytest.raises(ValueError, match=message):
+        IoU(**OPTIONS).update(PREDS[:3], TARGET[:3], ids=ids)

@@ -115,6 +115,11 @@ def test_plot():
     [
         ({"metrics": ["iuo"]}, "one of 'block_error'.*got 'iuo'"),
         ({"metrics": []}, "empty"),
+        ({"metrics": 19}, "one of 'block_error'.*got 19"),
+        ({"metrics": {"nsd_0.5": "surface_dice"}}, "'nsd_0.5' cannot name a member"),
+        ({"metrics": {"worst": "hd95"}}, "'worst' cannot name a member"),
+        ({"from_logits": "false"}, "from_logits must be one of True, False"),
+        ({"keep_samples": "no"}, "keep_samples must be one of True, False"),
         ({"metrics": ["iou", IoU()]}, "same name"),
         ({"metrics": dict.fromkeys("ab", IoU())}, "twice"),
         ({"metrics": ["hosur"], "spatial_dims": 3}, "2D"),
@@ -145,3 +150,10 @@ def test_memory_is_flat_over_ten_thousand_steps():
         assert footprint(100)[1] <= size + 10_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_an_object_that_is_the_ignore_index_is_not_scored(multilabel):
+    masks = torch.tensor([[[[0, 1, 1, 0]]], [[[0, 0, 1, 1]]]])
+    values = SegmentationSuite(sorted(CLASS_KEYS), ignore_index=1, multilabel=multilabel)(*masks)
+    assert all(value.isnan() for value in values.values())

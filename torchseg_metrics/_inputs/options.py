@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypedDict
 
 from torch import Tensor
 
-from torchseg_metrics._inputs.checks import as_python, number, one_of, whole_number
+from torchseg_metrics._inputs.checks import as_python, flag, number, one_of, whole_number
 
 Spacing: TypeAlias = float | Sequence[float] | Sequence[Sequence[float]] | Sequence[Tensor] | Tensor
 
@@ -74,6 +74,8 @@ class Reading:
             "threshold": number("threshold", self.threshold, "a probability in [0, 1]", lambda x: 0 <= x <= 1),
             "spatial_dims": int(one_of("spatial_dims", self.spatial_dims, (2, 3))),
         }
+        for name in ("include_background", "from_logits", "multilabel", "multi_reference", "validate_args"):
+            checked[name] = flag(name, getattr(self, name))
         if self.num_classes is not None:
             if self.num_classes == 1 and not self.multilabel:
                 raise ValueError("num_classes=1 has nothing to tell apart. For binary masks, leave it out.")
@@ -86,7 +88,7 @@ class Reading:
         if self.ignore_index is not None:
             checked["ignore_index"] = whole_number("ignore_index", self.ignore_index)
         if self.spacing is not None:
-            checked["spacing"] = pixel_size(self.spacing, self.spatial_dims)
+            checked["spacing"] = pixel_size(self.spacing, checked["spatial_dims"])
         vars(self).update(checked)
 
     @property

@@ -78,6 +78,8 @@ class Pairs:
 
     def only_scored(self, values: Tensor) -> Tensor:
         """(..., K) counts, with 0 for the classes that the options leave out."""
+        if self.only_objects and self.reading.ignore_index == 1:
+            return torch.zeros_like(values)
         columns = torch.arange(values.shape[-1], device=self.device) if self.reading.unscored_classes else None
         for label in self.reading.unscored_classes:
             values = values * (columns != label)

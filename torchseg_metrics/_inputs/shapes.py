@@ -113,7 +113,7 @@ def arrange(preds: Images, target: Images, reading: Reading) -> list[Arranged]:
     if not isinstance(preds, list | tuple) and not isinstance(target, list | tuple):
         return [_arrange(preds, target, reading, listed=False)]
     preds, target = (
-        images if isinstance(images, list | tuple) else list(plain_tensor(name, images))
+        images if isinstance(images, list | tuple) else list(torch.atleast_1d(plain_tensor(name, images)))
         for name, images in (("preds", preds), ("target", target))
     )
     if len(preds) != len(target):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs import Images, InputOptions, Pairs
+from torchseg_metrics._inputs.checks import flag
 from torchseg_metrics._inputs.pairs import shared
 from torchseg_metrics._kernels.hog_rule import BLOCK_FEATURES
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
@@ -53,7 +54,7 @@ class HosurMeasure(Partition):
     descriptor: Any = None
 
     def __post_init__(self) -> None:
-        self._keep(max_keypoints=keypoint_count(self.max_keypoints))
+        self._keep(max_keypoints=keypoint_count(self.max_keypoints), upright=flag("upright", self.upright))
         if self.descriptor is not None:
             self._keep(descriptor=PatchDescriptor(self.descriptor))
 

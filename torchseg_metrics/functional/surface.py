@@ -11,7 +11,7 @@ from typing import Unpack
 from torch import Tensor
 
 from torchseg_metrics._inputs import Images, InputOptions, Pairs
-from torchseg_metrics._inputs.checks import as_python, distance, number
+from torchseg_metrics._inputs.checks import as_python, distance, flag, number
 from torchseg_metrics._kernels.numbers import constant
 from torchseg_metrics.functional._classes import CountsEmpty, Similarity, fill_empty
 from torchseg_metrics.functional._distances import surface_distances
@@ -40,6 +40,7 @@ class HausdorffMeasure(_Distance):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._keep(percentile=number("percentile", self.percentile, "in [0, 100]", lambda x: 0 <= x <= 100))
+        self._keep(pooled=flag("pooled", self.pooled))
 
     def scores(self, pairs: Pairs) -> Tensor:
         directed = surface_distances(pairs).percentiles(self.percentile, pooled=self.pooled)

@@ -28,7 +28,8 @@ def as_bytes(ids: Sequence[Id | None]) -> Tensor:
 def _checked(name: Any) -> Id:
     name = fspath(name) if isinstance(name, PathLike) else as_python(name)
     if not isinstance(name, int | str):
-        raise ValueError(f"ids must be integers, strings or paths, got {name!r}.")
+        advice = " Join the parts of an id into one string, in the data set." * isinstance(name, list | tuple)
+        raise ValueError(f"ids must be integers, strings or paths, got {name!r}.{advice}")
     return name
 
 
@@ -39,11 +40,12 @@ def pack(ids: Any, images: int) -> Tensor:
     if isinstance(ids, Tensor) and not ids.is_floating_point() and ids.numel() == images:
         return ids.to(torch.int64, copy=True).flatten()
     names = as_python(ids)
-    if isinstance(names, str) or not isinstance(names, Sequence):
+    if isinstance(names, str | bytes) or not isinstance(names, Sequence):
         names = [names]
+    names = [_checked(name) for name in names]
     if len(names) != images:
         raise ValueError(f"Got {len(names)} ids for {images} images; ids needs one for each image.")
-    return as_bytes([_checked(name) for name in names])
+    return as_bytes(names)
 
 
 def unpack(packed: Sequence[Tensor]) -> list[Id | None]:

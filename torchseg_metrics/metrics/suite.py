@@ -1,6 +1,6 @@
 """Many measures from one reading of each batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Unpack
 
@@ -26,7 +26,7 @@ def _members(metrics: Any, options: Mapping[str, Any]) -> dict[str, Metric]:
     if metrics is None:
         metrics = _applicable_keys(options)
     if not isinstance(metrics, Mapping):
-        entries = [metrics] if isinstance(metrics, str | Metric) else list(metrics)
+        entries = [metrics] if isinstance(metrics, str | Metric) or not isinstance(metrics, Iterable) else list(metrics)
         metrics = {
             getattr(entry, "key", entry if isinstance(entry, str) else type(entry).__name__): entry for entry in entries
         }
@@ -34,9 +34,8 @@ def _members(metrics: Any, options: Mapping[str, Any]) -> dict[str, Metric]:
             raise ValueError("Two entries of metrics have the same name. Pass a dict to name them yourself.")
     if not metrics:
         raise ValueError("metrics is empty. Leave it out for all measures.")
-    if len(set(map(id, instances := [entry for entry in metrics.values() if isinstance(entry, Metric)]))) < len(
-        instances
-    ):
+    instances = [id(entry) for entry in metrics.values() if isinstance(entry, Metric)]
+    if len(set(instances)) < len(instances):
         raise ValueError("One instance stands twice in metrics, and would count every batch twice. Use clone().")
     return {
         name: entry if isinstance(entry, Metric) else METRICS[one_of("Each name in metrics", entry, METRICS)](**options)
@@ -91,7 +90,10 @@ class SegmentationSuite(MetricCollection):
         METRICS["iou"](**options)  # refuses bad options even if no member is made from them
         super().__init__({}, prefix=prefix, postfix=postfix, compute_groups=False)
         for name, metric in members.items():
-            self[name] = metric
+            try:
+                self[name] = metric
+            except (KeyError, TypeError) as error:
+                raise ValueError(f"{name!r} cannot name a member of a suite: {error.args[0]}.") from None
         self._plan = Plan([])
         for name, metric in self._own().items():
             metric.keep_samples |= bool(options.get("keep_samples"))
