@@ -1,6 +1,6 @@
 """A metric state that survives precision casts, inference mode, empty ranks, CUDA graphs and compilation."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -168,9 +168,7 @@ class TallyState(Metric):
         # torchmetrics' wrapper counts refused batches too, and its counter defeats torch.compile.
         return update
 
-    def _apply(
-        self, fn: Callable[[Tensor], Tensor], exclude_state: Sequence[str] = "", recurse: bool = True
-    ) -> nn.Module:
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> nn.Module:
         """Follow a parent's device, but never its dtype."""
         device = fn(torch.zeros(1, device=self.device)).device
         if device != self.device:
