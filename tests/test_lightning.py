@@ -356,6 +356,9 @@ def distributed_run(folder):
     own = quiet_trainer(folder, devices=2, strategy="ddp").validate(model, loader(0, 10, 8, named=True), verbose=False)
     results = {"iou": iou, "own": own[0], "titles": [titles(figures[0]) for figures in pictures.values()]}
     Path(folder, f"{trainer.global_rank}.json").write_text(json.dumps(results))
+    # Lightning leaves a gloo group open, and its threads can abort an interpreter that is shutting down.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
 
 
 def test_two_processes_give_the_single_process_values_and_the_worst_of_both(tmp_path):
