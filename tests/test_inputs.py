@@ -421,3 +421,8 @@ def test_spacing_that_a_dataloader_transposed_is_never_misread(images):
     rows, expected = torch.stack(collated, dim=1), pytest.approx([26**0.5] * images)
     assert score_with(preds, target, spacing=rows).tolist() == expected
     assert score_with(list(preds), list(target), spacing=list(rows)).tolist() == expected
+
+
+@pytest.mark.parametrize("options", [{"spacing": 1e200}, {"spacing": (1, 1e-200)}, {"one_empty": 1e300}])
+def test_lengths_that_float32_cannot_hold_are_refused(options):
+    assert_refused(list(options), score, "hausdorff_distance", *labels(2), **options)

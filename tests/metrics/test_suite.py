@@ -1,4 +1,5 @@
 import gc
+import sys
 import tracemalloc
 from collections import Counter
 
@@ -139,6 +140,7 @@ def test_memory_is_flat_over_ten_thousand_steps():
     def footprint(steps):
         for _ in range(steps):
             suite.update(preds, target)
+        sys._clear_type_cache()  # the interpreter's own, which is bounded but fills slowly
         gc.collect()
         return len(gc.get_objects()), tracemalloc.get_traced_memory()[0]
 

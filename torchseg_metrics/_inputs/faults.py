@@ -6,7 +6,7 @@ from enum import IntEnum
 import torch
 from torch import Tensor
 
-from torchseg_metrics._inputs.options import Reading
+from torchseg_metrics._inputs.options import USABLE_SPACING, Reading
 
 
 class Fault(IntEnum):
@@ -44,7 +44,7 @@ def describe(fault: Fault, reading: Reading, example: float | None = None) -> st
             f"target holds a value that is not a whole number{found}. Cut a soft target with target > 0.5, "
             "and resize label maps with nearest-neighbour interpolation."
         ),
-        Fault.SPACING: f"spacing must be finite and above 0, but holds another value{found}.",
+        Fault.SPACING: f"spacing must be {USABLE_SPACING}, but holds another value{found}.",
     }[fault]
 
 

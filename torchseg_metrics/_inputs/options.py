@@ -1,6 +1,5 @@
 """The input options that every measure takes."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypedDict
@@ -12,6 +11,9 @@ from torchseg_metrics._inputs.checks import as_python, flag, number, one_of, who
 Spacing: TypeAlias = float | Sequence[float] | Sequence[Sequence[float]] | Sequence[Tensor] | Tensor
 
 MOST_CLASSES = 2**16
+# Within these, no distance overflows float32 or vanishes in it.
+LEAST_SPACING, MOST_SPACING = 1e-15, 1e15
+USABLE_SPACING = f"above 0 and finite, from {LEAST_SPACING:g} to {MOST_SPACING:g}"
 
 
 class InputOptions(TypedDict, total=False):
@@ -50,7 +52,9 @@ def pixel_size(spacing: Any, dims: int) -> tuple[float, ...]:
     steps = spacing if isinstance(spacing, Sequence) else [spacing] * dims
     if len(steps) != dims:
         raise ValueError(f"spacing needs {dims} numbers for spatial_dims={dims}, got {spacing!r}.")
-    return tuple(number("spacing", step, "finite and above 0", lambda x: 0 < x < math.inf) for step in steps)
+    return tuple(
+        number("spacing", step, USABLE_SPACING, lambda x: LEAST_SPACING <= x <= MOST_SPACING) for step in steps
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

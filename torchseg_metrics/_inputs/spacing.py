@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchseg_metrics._inputs.checks import as_python
 from torchseg_metrics._inputs.faults import Fault, FaultLog
-from torchseg_metrics._inputs.options import pixel_size
+from torchseg_metrics._inputs.options import LEAST_SPACING, MOST_SPACING, pixel_size
 from torchseg_metrics._inputs.shapes import plain_tensor
 from torchseg_metrics._kernels.numbers import constant, widen
 
@@ -25,7 +25,7 @@ def _on_device(spacing: Tensor, images: int, log: FaultLog) -> Tensor:
     if spacing.shape not in ((), (dims,), (1, dims), (images, dims)):
         raise _refusal(spacing.shape, images, dims)
     steps = widen(plain_tensor("spacing", spacing))
-    usable = steps.isfinite() & (steps > 0)
+    usable = (steps >= LEAST_SPACING) & (steps <= MOST_SPACING)
     log.report(Fault.SPACING, (~usable).count_nonzero(), lambda: steps[~usable])
     return steps.where(usable, 1.0).expand(images, dims)
 

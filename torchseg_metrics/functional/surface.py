@@ -17,6 +17,8 @@ from torchseg_metrics.functional._classes import CountsEmpty, Similarity, fill_e
 from torchseg_metrics.functional._distances import surface_distances
 from torchseg_metrics.functional._measure import score_images
 
+_MOST_FLOAT32 = 3.4e38
+
 
 @dataclass(frozen=True, kw_only=True)
 class _Distance(CountsEmpty):
@@ -25,7 +27,9 @@ class _Distance(CountsEmpty):
     def __post_init__(self) -> None:
         if self.one_empty is not None:
             wanted = "a finite distance, NaN, or None for the diagonal"
-            self._keep(one_empty=number("one_empty", self.one_empty, wanted, lambda x: not (x < 0 or math.isinf(x))))
+            self._keep(
+                one_empty=number("one_empty", self.one_empty, wanted, lambda x: not (x < 0 or x > _MOST_FLOAT32))
+            )
 
     def _filled(self, pairs: Pairs, distances: Tensor) -> Tensor:
         worst = pairs.by_image(pairs.diagonal(False)) if self.one_empty is None else self.one_empty

@@ -1,4 +1,4 @@
-"""Boundaries, surfaces and bands, a slab of planes at a time."""
+"""Boundaries and surfaces, a slab of planes at a time."""
 
 from functools import lru_cache
 
@@ -6,9 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchseg_metrics._kernels.cpu.bands import band_labels
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, rows_of, volume_shape
-from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, run_end, unequal
+from torchseg_metrics._kernels.cpu.runs import run_end
 from torchseg_metrics._kernels.plain.edges import AT_OUTSIDE, BETWEEN_LABELS
+
+__all__ = ["band_labels", "edge_flags"]
 
 # Directions are 2 * axis, and 1 more for forwards. Each has a bit above the two flags.
 _FIRST_DIRECTION_BIT, _ALL_DIRECTIONS = 4, 0xFC
@@ -112,68 +115,3 @@ def edge_flags(preds: Tensor, target: Tensor, void: int | None) -> Tensor:
 
     in_parallel(task, range(2 * len(target)), flags.size // 2)
     return torch.from_numpy(flags.reshape(2, *target.shape))
-
-
-@helper
-def _erode_across(labels: np.ndarray, core: np.ndarray, lines: int, reach: int, streak: np.ndarray) -> None:
-    """Keep the core pixels that have ``reach`` such pixels of their label each way, ``lines`` apart."""
-    length = len(labels) // lines
-    for i in range(lines):
-        streak[i] = 0
-    for position in range(length):
-        here, previous = labels[position * lines :], labels[max(0, position - 1) * lines :]
-        kept = core[position * lines :]
-        for i in range(lines):
-            run = np.int32(streak[i] + 1) if here[i] == previous[i] else np.int32(1)
-            streak[i] = run if kept[i] else np.int32(0)
-            kept[i] = 0
-        if position >= 2 * reach:
-            centre, needed = core[(position - reach) * lines :], np.int32(2 * reach)
-            for i in range(lines):
-                centre[i] = streak[i] > needed
-
-
-@kernel
-def _band(
-    labels: np.ndarray,
-    shape: tuple[int, int, int],
-    reach: int,
-    has_core: bool,
-    no_class: int,
-    core: np.ndarray,
-    streak: np.ndarray,
-    band: np.ndarray,
-) -> None:
-    planes, rows, columns = shape
-    area = rows * columns
-    for start in range(0, len(labels) * has_core, columns):
-        first, stop = start, start + columns
-        for chunk in range(start, stop, LANES):
-            followed = stop - 1 - chunk
-            ends = unequal(labels, chunk, chunk + 1, followed) | (1 << followed if followed < LANES else 0)
-            while ends:
-                end, ends = chunk + lowest_bit(ends) + 1, ends & (ends - 1)
-                if end - first > 2 * reach:
-                    middle = core[first + reach :]
-                    for i in range(end - first - 2 * reach):
-                        middle[i] = 1
-                first = end
-    # Across the rows of each plane, if it has several; then across the planes.
-    for index in range(0 if rows > 1 else planes, (planes + 1) * has_core):
-        start, stop, lines = (index * area, (index + 1) * area, columns) if index < planes else (0, len(labels), area)
-        _erode_across(labels[start:stop], core[start:stop], lines, reach, streak)
-    for i in range(len(labels)):
-        band[i] = no_class if core[i] else labels[i]
-
-
-def band_labels(labels: Tensor, widths: Tensor, classes: int) -> Tensor:
-    maps, shape, reaches = rows_of(labels), volume_shape(labels.shape[1:]), widths.tolist()
-    bands, thinnest = np.empty_like(maps), min(labels.shape[1:])
-
-    def task(image: int) -> None:
-        core, streak = np.zeros(maps.shape[1], np.uint8), np.empty(shape[1] * shape[2], np.int32)
-        has_core = thinnest > 2 * reaches[image]
-        _band(maps[image], shape, reaches[image], has_core, maps.dtype.type(classes), core, streak, bands[image])
-
-    in_parallel(task, range(len(maps)), maps.size // 2)
-    return torch.from_numpy(bands.reshape(labels.shape))
