@@ -109,10 +109,13 @@ def _write_street(folder: Path, pairs: int) -> None:
 
 
 _RUN = """
-import atexit, resource, sys
-atexit.register(lambda: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss))
+import pathlib, re
 from torchseg_metrics.cli import main
-main()
+try:
+    main()
+finally:
+    status = pathlib.Path("/proc/self/status")
+    print(re.findall(r"VmHWM:[^0-9]+([0-9]+)", status.read_text())[0] if status.exists() else "nan")
 """
 
 
@@ -132,7 +135,7 @@ def _command_line_row(pairs: int, device: str) -> list[str]:
         start = time.perf_counter()
         output = _python("-c", _RUN, "classes", folder / "pred", folder / "target", *options)
         total, scoring = time.perf_counter() - start, scoring * pairs / 6
-    kilobytes = int(output.split()[-1])
+    kilobytes = float(output.split()[-1])
     return [str(pairs), *map(figure, (decoding, scoring, total, 2 * decoding + scoring, kilobytes / 1024))]
 
 

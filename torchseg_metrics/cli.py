@@ -1,5 +1,7 @@
 """The command line. Whatever imports torch is imported inside a command, so that --help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable, Iterator
@@ -221,4 +223,5 @@ def main() -> None:
     """Run `torchseg-metrics`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may be outside the terminal's encoding.
+    atexit.register(gc.freeze)  # Collecting torch's modules would add most of a second to the exit.
     app(prog_name="torchseg-metrics")

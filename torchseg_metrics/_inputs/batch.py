@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,9 +33,14 @@ def _stacked(maps: Sequence[Tensor], void: int | None) -> Tensor:
         return maps[0]
     canvas = [max(lengths) for lengths in zip(*(image.shape for image in maps), strict=True)]
     dtype = maps[0].dtype if len({image.dtype for image in maps}) == 1 else torch.int64
-    stack = maps[0].new_full((len(maps), *canvas[1:]), void or 0, dtype=dtype)
-    for padded, image in zip(stack, maps, strict=True):
-        padded[tuple(map(slice, image.shape[1:]))] = image[0]
+    stack = maps[0].new_empty(len(maps), *canvas[1:], dtype=dtype)
+    # On the CPU, NumPy copies: torch would wake its own threads, whose spinning slows the kernels that follow.
+    arrays: list[Any] = [tensor.numpy() if tensor.is_cpu else tensor for tensor in (stack, *maps)]
+    whole, *images = arrays
+    for index, image in enumerate(images):
+        if list(image.shape) != canvas:
+            whole[index] = void
+        whole[(index, *map(slice, image.shape[1:]))] = image[0]
     return stack
 
 

@@ -126,7 +126,8 @@ def nearest_distances(
 
     lists = in_parallel(list_image, range(images), marks.size // 2)
     starts = np.cumsum([0, *(len(points) for points, _ in lists)])
-    distances, shares = np.empty(starts[-1]), -(-thread_count(marks.size) // images)
+    # An odd number of shares, so that none gets only one direction, which can be much the harder one.
+    distances, shares = np.empty(starts[-1]), 2 * -(-thread_count(marks.size) // images) - 1
 
     def measure(index: int) -> None:
         image, share = divmod(index, shares)

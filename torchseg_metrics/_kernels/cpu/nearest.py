@@ -150,7 +150,14 @@ def _transform_plane(
             _transform_line(heights, top, bottom, sweep.gaps[0], places[:rows], sites, found)
             for y in range(rows):
                 sweep.plane[np.uint64((first_row + y) * columns + x)] = found[y]
-    first = 0
+    first = len(queries) if right - left < 2 * _LONG_SPAN else 0
+    for query in range(first):  # short rows, as in a volume of few slices, are quicker to scan
+        y, x = _split(queries[query] - origin, columns)
+        least, shift = _bits(np.inf), sweep.gaps.shape[1] // 2 - x
+        for site in range(left, right + 1):
+            square = sweep.plane[np.uint64(y * columns + site)] + sweep.gaps[1, np.uint64(shift + site)]
+            least = min(least, _bits(square))
+        squares[query] = np.int64(least).view(np.float64)
     while first < len(queries):
         row_start = (queries[first] - origin) // columns * columns
         rest, count = queries[first:], 0
