@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, kernel, rows_of, volume_shape
-from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, unequal
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit
 
 
 @helper
@@ -38,13 +38,16 @@ def _band(
     streak: np.ndarray,
     band: np.ndarray,
 ) -> None:
+    if not has_core:
+        for i in range(len(labels)):
+            band[i] = labels[i]
+        return
     planes, rows, columns = shape
     area = rows * columns
-    for start in range(0, len(labels) * has_core, columns):
+    for start in range(0, len(labels), columns):
         first, stop = start, start + columns
         for chunk in range(start, stop, LANES):
-            followed = stop - 1 - chunk
-            ends = unequal(labels, chunk, chunk + 1, followed) | (1 << followed if followed < LANES else 0)
+            ends = last_of_runs(labels, chunk, stop)
             while ends:
                 end, ends = chunk + lowest_bit(ends) + 1, ends & (ends - 1)
                 if end - first > 2 * reach:
@@ -53,7 +56,7 @@ def _band(
                         middle[i] = 1
                 first = end
     # Across the rows of each plane, if it has several; then across the planes.
-    for index in range(0 if rows > 1 else planes, (planes + 1) * has_core):
+    for index in range(0 if rows > 1 else planes, planes + 1):
         start, stop, lines = (index * area, (index + 1) * area, columns) if index < planes else (0, len(labels), area)
         _erode_across(labels[start:stop], core[start:stop], lines, reach, streak)
     for i in range(len(labels)):
@@ -66,6 +69,7 @@ def band_labels(labels: Tensor, widths: Tensor, classes: int) -> Tensor:
 
     def task(image: int) -> None:
         core, streak = np.zeros(maps.shape[1], np.uint8), np.empty(shape[1] * shape[2], np.int32)
+        # The kernel takes the short cut, so that a later, thicker image has nothing left to compile.
         has_core = thinnest > 2 * reaches[image]
         _band(maps[image], shape, reaches[image], has_core, maps.dtype.type(classes), core, streak, bands[image])
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, rows_of, signed
-from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, pair_run_ends
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit
 
 _FIRST_TABLE_BITS = 11
 _PRED_MULTIPLIER, _PAIR_MULTIPLIER = np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x9E3779B97F4A7C15)
@@ -15,7 +15,7 @@ _PRED_MULTIPLIER, _PAIR_MULTIPLIER = np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x
 def _count_classes(preds: np.ndarray, target: np.ndarray, counts: np.ndarray) -> None:
     previous = -1
     for start in range(0, len(target), LANES):
-        ends = pair_run_ends(preds, target, start)
+        ends = last_of_runs(preds, start, len(target)) | last_of_runs(target, start, len(target))
         while ends:
             last, ends = start + lowest_bit(ends), ends & (ends - 1)
             predicted, actual, pixels = (
@@ -43,7 +43,7 @@ def _count_pairs(
     """Fill a hash table of (predicted, actual, pixels) rows; False if it gets half full."""
     previous, room, wrap = -1, len(table) // 2, np.uint64(len(table) - 1)
     for start in range(0, len(target), LANES):
-        ends = pair_run_ends(preds, target, start)
+        ends = last_of_runs(preds, start, len(target)) | last_of_runs(target, start, len(target))
         while ends:
             last, ends = start + lowest_bit(ends), ends & (ends - 1)
             predicted, actual, pixels = signed(preds[np.uint64(last)]), signed(target[np.uint64(last)]), last - previous

@@ -15,7 +15,7 @@ from torch import Tensor
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Below this, starting a thread costs more than it saves.
+# Below this, waking a thread costs more than it saves.
 _PIXELS_PER_THREAD = 2**18
 # No reference counting: it would cost an atomic operation for every slice, and much of the compile time.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}

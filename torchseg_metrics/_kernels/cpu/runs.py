@@ -98,10 +98,10 @@ def nonzero(values: np.ndarray, start: int, stop: int) -> int:
 
 
 @inlined
-def pair_run_ends(preds: np.ndarray, target: np.ndarray, start: int) -> int:
-    """Bit k says whether pixel ``start + k`` is the last of a run of one pair of labels."""
-    followed = len(target) - 1 - start
-    bits = unequal(preds, start, start + 1, followed) | unequal(target, start, start + 1, followed)
+def last_of_runs(values: np.ndarray, start: int, stop: int) -> int:
+    """Bit k says whether ``values[start + k]`` is the last of a run; ``stop`` ends one too."""
+    followed = stop - 1 - start
+    bits = unequal(values, start, start + 1, followed)
     return bits | 1 << followed if followed < LANES else bits
 
 
