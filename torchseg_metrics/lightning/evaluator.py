@@ -103,7 +103,7 @@ class SegmentationEvaluator(Callback):
         own = self._template._own()
         if not own:
             raise ValueError("The suite needs a measure of this package, to tell how its inputs are read.")
-        self._by = one_of("worst_by", worst_by or ("iou" if "iou" in own else next(iter(own))), own)
+        self._by = one_of("worst_by", worst_by or self._template._default_ranking(), own)
         self._new_worst = partial(WorstImages, int(worst_images), bool(own[self._by].higher_is_better))
         # Errors can be drawn if any member knows the classes; otherwise the picture shows regions.
         self._reading = min((metric.reading for metric in (own[self._by], *own.values())), key=lambda r: r.any_ids)

@@ -105,6 +105,11 @@ class SegmentationSuite(MetricCollection):
     def _own(self) -> dict[str, SegmentationMetric]:
         return {name: metric for name, metric in self._modules.items() if isinstance(metric, SegmentationMetric)}
 
+    def _default_ranking(self) -> str | None:
+        """The member that ranks images unless another is named."""
+        own = self._own()
+        return "iou" if "iou" in own else next(iter(own), None)
+
     def _current_plan(self, metrics: list[SegmentationMetric]) -> Plan:
         """The plan, made anew if members were added or removed."""
         planned = self._plan.members
@@ -211,7 +216,7 @@ class SegmentationSuite(MetricCollection):
         """The ids and scores of the ``k`` worst images, by one member: ``"iou"``, or else the first."""
         own = self._own()
         named = {self._set_name(name): metric for name, metric in own.items()} | own
-        return named[one_of("by", by or ("iou" if "iou" in own else next(iter(own), None)), named)].worst(k)
+        return named[one_of("by", by or self._default_ranking(), named)].worst(k)
 
     def confidence_interval(self, level: float = 0.95, resamples: int = 1000, seed: int = 0) -> dict[str, Tensor]:
         """``SegmentationMetric.confidence_interval`` for each key of ours."""
