@@ -92,19 +92,12 @@ def _respond(
     if (top < used_rows) & (left < used_columns):
         row, column = top + tl.arange(0, _ROWS)[:, None], left + tl.arange(0, _COLUMNS)[None, :]
         boxes = (integral + image * (height + 1) * (width + 1), height, width)
-        first = tl.zeros([_ROWS, _COLUMNS], tl.float64)
-        second, third, fourth = first, first, first
+        # Four values, not one under four names: the compiled loop carries only what it sees change.
+        first, second = tl.zeros([_ROWS, _COLUMNS], tl.float64), tl.zeros([_ROWS, _COLUMNS], tl.float64)
+        third, fourth = tl.zeros([_ROWS, _COLUMNS], tl.float64), tl.zeros([_ROWS, _COLUMNS], tl.float64)
         reach = (smallest + 3 * growth) // 2
-        if (
-            box_sum(
-                boxes,
-                top * step - reach,
-                (top + _ROWS) * step + reach,
-                left * step - reach,
-                (left + _COLUMNS) * step + reach,
-            )
-            != 0
-        ):
+        bottom, right = (top + _ROWS) * step + reach, (left + _COLUMNS) * step + reach
+        if box_sum(boxes, top * step - reach, bottom, left * step - reach, right) != 0:
             for layer in range(4):
                 first, second, third = second, third, fourth
                 fourth = _response(boxes, row * step, column * step, smallest + layer * growth)
