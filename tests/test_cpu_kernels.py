@@ -59,16 +59,12 @@ def sorted_segments(result):
     return [segment.sort().values for segment in values[: offsets[-1]].split(offsets.diff().tolist())]
 
 
-def sorted_cells(cells):
-    return [sorted(image.T[image[2] > 0].tolist()) for image in cells]
-
-
 def test_counts(case):
     preds, target, classes, _ = case
     agree(kernels.image_extents, target, classes + 1)
     agree(kernels.class_counts, preds, target, classes)
-    agree(kernels.joint_counts, preds, target, classes, classes + 1, tidy=sorted_cells)
-    agree(kernels.joint_counts, preds.long() << 40, -target.long(), None, None, tidy=sorted_cells)
+    agree(kernels.partition_sums, preds, target, classes, classes + 1, None)
+    agree(kernels.partition_sums, preds.long() << 40, -target.long(), None, None, 0)
 
 
 def test_surfaces(case):
@@ -110,7 +106,7 @@ def test_two_dimensional_primitives(case):
 
 def test_a_joint_table_outgrows_its_first_size():
     ids = torch.arange(90_000).view(1, 300, 300)
-    agree(kernels.joint_counts, ids, ids.flip(1) // 2, None, None, tidy=sorted_cells)
+    agree(kernels.partition_sums, ids, ids.flip(1) // 2, None, None, 0, rtol=1e-11)  # sums of 90,000 terms
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

@@ -55,7 +55,7 @@ def test_intermediates_are_shared():
     with Operators() as operators:
         suite.update(*binary(*BATCHES[0]))
     calls = Counter(name.split(".")[1] for name in operators.names if name.startswith("torchseg_metrics"))
-    assert calls["encode_labels"] == calls["edge_flags"] == calls["joint_counts"] == calls["image_extents"] == 1
+    assert calls["encode_labels"] == calls["edge_flags"] == calls["partition_sums"] == calls["image_extents"] == 1
     assert calls["nearest_distances"] == 2  # surfaces, and boundary maps
 
 

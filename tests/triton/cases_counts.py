@@ -4,7 +4,7 @@ import torch
 
 from tests.triton.harness import Case
 from tests.triton.masks import code_maps
-from torchseg_metrics._kernels import class_counts, joint_counts
+from torchseg_metrics._kernels import class_counts, partition_sums
 
 SHAPES = ((3, 37, 45), (2, 32, 32), (1, 3, 5, 7), (1, 1, 1))
 LARGE = ((4, 512, 1024), (3, 511, 1023), (1, 90, 100, 110))
@@ -19,32 +19,25 @@ def one_class(shape):
     return torch.ones(shape, dtype=torch.uint8), torch.ones(shape, dtype=torch.uint8), 2
 
 
-def joint_maps(shape, classes, **options):
-    return *code_maps(shape, classes, **options), classes, classes + 1
+def joint_maps(shape, classes, background=None, **options):
+    return *code_maps(shape, classes, **options), classes, classes + 1, background
 
 
 def any_ids(shape, void):
     preds, target = (labels.long() * 2**40 - 3 for labels in code_maps(shape, 7))
-    return preds, target, None, void
+    return preds, target, None, void, -3
 
 
 def distinct_ids(shape):
+    """The fullest that the tables can be."""
     ids = torch.randperm(torch.Size(shape).numel()).view(shape)
-    return -ids, ids // 2, None, None
-
-
-def same_cells(actual, expected, codes):
-    def cells(table):
-        return [sorted(image.T[image[2] != 0].tolist()) for image in table]
-
-    assert actual.dtype == expected.dtype
-    assert codes is None or 0 <= actual[:, :2].min() <= actual[:, :2].max() < codes
-    assert cells(actual) == cells(expected)
+    return -ids, ids // 2, None, None, 0
 
 
 def joint_case(label, arguments, shapes=SHAPES):
-    classes = arguments((1, 1, 1))[2]
-    return Case(label, joint_counts, arguments, shapes, LARGE, partial(same_cells, codes=classes and classes + 2))
+    return Case(
+        label, partition_sums, arguments, shapes, LARGE, partial(torch.testing.assert_close, rtol=1e-10, atol=0)
+    )
 
 
 CASES = [
@@ -53,11 +46,11 @@ CASES = [
     Case("one-class", class_counts, one_class, SHAPES[:2], LARGE),
     Case("wide-codes", class_counts, partial(class_maps, classes=847), SHAPES[:1], LARGE),
     joint_case("regions", partial(joint_maps, classes=19)),
-    joint_case("noise", partial(joint_maps, classes=2, noise=1), SHAPES[:1]),
-    joint_case("no-void", lambda shape: (*one_class(shape), None), SHAPES[:2]),
+    joint_case("noise", partial(joint_maps, classes=2, background=0, noise=1), SHAPES[:1]),
+    joint_case("no-void", lambda shape: (*one_class(shape), None, None), SHAPES[:2]),
     joint_case("table-bigger-than-image", partial(joint_maps, classes=2000), SHAPES[:1]),
     joint_case("any-ids", partial(any_ids, void=8 * 2**40 - 3)),
     joint_case("one-id-a-pixel", distinct_ids, SHAPES[:1]),
-    joint_case("byte-ids", lambda shape: (*code_maps(shape, 254), None, 255), SHAPES[:1]),
+    joint_case("byte-ids", lambda shape: (*code_maps(shape, 254), None, 255, 1), SHAPES[:1]),
     joint_case("any-ids-no-void", partial(any_ids, void=None), SHAPES[:1]),
 ]

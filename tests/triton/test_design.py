@@ -53,7 +53,7 @@ def test_user_data_is_read_16_bytes_at_a_time(name):
     [
         ("encode_labels-references", 1),
         ("class_counts-wide-codes", 1),
-        ("joint_counts-regions", 2),
+        ("partition_sums-regions", 4),
         ("block_sums-odd-blocks", 1),
         ("gradient_counts-regions", 1),
         ("boundary_keypoints-all", 5),
@@ -99,7 +99,6 @@ def test_the_memory_watch_sees_races(first, second, program, message):
         "encode_labels-bool",
         "image_extents-codes",
         "class_counts-regions",
-        "joint_counts-regions",
         "block_sums-classes",
         "gradient_counts-regions",
     ],

@@ -9,7 +9,7 @@ Label maps are contiguous, and (N, H, W) or (N, D, H, W). With ``classes`` given
 
 from torchseg_metrics._kernels.dispatch import backend
 from torchseg_metrics._kernels.plain.blocks import block_sums
-from torchseg_metrics._kernels.plain.counts import class_counts, joint_counts
+from torchseg_metrics._kernels.plain.counts import class_counts
 from torchseg_metrics._kernels.plain.distances import edge_matches, nearest_distances
 from torchseg_metrics._kernels.plain.edges import band_labels, edge_flags
 from torchseg_metrics._kernels.plain.hog import gradient_counts, hog_difference
@@ -19,6 +19,7 @@ from torchseg_metrics._kernels.plain.labels import (
     image_extents,
     threshold_labels,
 )
+from torchseg_metrics._kernels.plain.partitions import partition_sums
 from torchseg_metrics._kernels.plain.segments import order_statistics, segment_totals
 from torchseg_metrics._kernels.plain.surf import boundary_haar_sums, boundary_keypoints
 
@@ -36,9 +37,9 @@ __all__ = [
     "gradient_counts",
     "hog_difference",
     "image_extents",
-    "joint_counts",
     "nearest_distances",
     "order_statistics",
+    "partition_sums",
     "segment_totals",
     "threshold_labels",
 ]

@@ -2,76 +2,49 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple, Unpack
+from typing import ClassVar, Literal, Unpack
 
 import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Images, InputOptions, Pairs
+from torchseg_metrics._inputs import Images, InputOptions, Pairs, Reading
 from torchseg_metrics._inputs.checks import one_of, whole_number
 from torchseg_metrics._inputs.pairs import shared
-from torchseg_metrics._kernels.numbers import widen
-from torchseg_metrics._kernels.plain.counts import run_numbers
+from torchseg_metrics._kernels import partition_rule as rule
 from torchseg_metrics.functional._measure import Measure, score_images
 from torchseg_metrics.functional.overlap import Fraction
 
 VOI_PARTS = ("split", "merge")
 VoiPart = Literal["split", "merge"]
 Background = int | Literal["auto"] | None
+_OBJECT_SUMS = rule.OBJECT_AGREEMENT, rule.OBJECT_PIXELS
 
 
-class _Table(NamedTuple):
-    """The cells of each pair's table. Axis 1 is the prediction, then the target."""
-
-    labels: Tensor
-    regions: Tensor
-    """(P, 2, M): the labels, renumbered below ``region_count``."""
-    region_count: int
-    pixels: Tensor
-    """(P, 1, M), n in the formulas."""
-
-    def over_regions(self, values: Tensor, reduction: str = "sum") -> Tensor:
-        """For each cell, the sum or maximum of non-negative values over its two regions' cells."""
-        totals = values.new_zeros(*self.regions.shape[:2], self.region_count)
-        return totals.scatter_reduce(2, self.regions, values.expand_as(self.regions), reduction).gather(2, self.regions)
+def _background(reading: Reading, label: Background) -> int | None:
+    """The label that is no object, if the maps can hold it."""
+    if label == "auto":
+        label = None if reading.num_classes is not None and reading.include_background else 0
+    is_label = label is not None and (reading.label_count is None or label in range(reading.label_count))
+    return label if is_label and label != reading.ignore_index else None
 
 
 @shared
-def _table(pairs: Pairs) -> _Table:
-    classes = pairs.reading.label_count
-    labels, pixels = kernels.joint_counts(pairs.preds, pairs.target, classes, pairs.reading.void).split(2, dim=1)
-    if classes is not None:
-        return _Table(labels, labels, classes + 2, pixels)
-    ordered, order = labels.flatten(0, 1).sort(dim=1)
-    regions = torch.empty_like(order).scatter(1, order, run_numbers(ordered))
-    return _Table(labels, regions.view(labels.shape), labels.shape[2], pixels)
+def _sums_with(pairs: Pairs, background: int | None) -> Tensor:
+    reading = pairs.reading
+    return pairs.by_image(
+        kernels.partition_sums(pairs.preds, pairs.target, reading.label_count, reading.void, background)
+    )
 
 
-@shared
-def _region_sizes(pairs: Pairs) -> Tensor:
-    """int64 (P, 2, M), a and b in the formulas; at least 1, so that an unused cell divides safely."""
-    table = _table(pairs)
-    return table.over_regions(table.pixels).clamp(min=1)
+def _sum(pairs: Pairs, column: int) -> Tensor:
+    """(N, A, 1): one of the sums."""
+    return _sums_with(pairs, _background(pairs.reading, "auto"))[:, :, column]
 
 
-@shared
-def _counts(pairs: Pairs) -> tuple[Tensor, Tensor, Tensor]:
-    """n, then a and b, then (P, 1) N, as floats."""
-    pixels = widen(_table(pairs).pixels)
-    return pixels, widen(_region_sizes(pairs)), pixels.sum(dim=2)
-
-
-@shared
-def _region_ious(pairs: Pairs) -> Tensor:
-    pixels, sizes, _ = _counts(pairs)
-    return pixels / (sizes.sum(dim=1, keepdim=True) - pixels)
-
-
-@shared
-def _refinement_errors(pairs: Pairs) -> Tensor:
-    pixels, sizes, total = _counts(pairs)
-    return pixels * (1 - pixels / sizes) / total[..., None]
+def _both_sums(pairs: Pairs, column: int, background: Background = "auto") -> Tensor:
+    """(N, A, 2, 1): a sum over the prediction's regions, and over the target's."""
+    return _sums_with(pairs, _background(pairs.reading, background))[:, :, column : column + 2]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,11 +56,8 @@ class Partition(Measure):
 
 class RandMeasure(Partition):
     def scores(self, pairs: Pairs) -> Tensor:
-        pixels = _table(pairs).pixels
-        # Integers: the sum stays below N^2, which fits, and floats would lose the difference.
-        disagreements = (pixels * (_region_sizes(pairs) - pixels)).sum(dim=(1, 2))
-        total = _counts(pairs)[2][:, 0]
-        return pairs.by_image(1 - disagreements / (total * (total - 1).clamp(min=1)))
+        total = _sum(pairs, rule.PIXELS)
+        return 1 - _sum(pairs, rule.DISAGREEMENTS) / (total * (total - 1).clamp(min=1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,10 +69,7 @@ class InformationMeasure(Partition):
 
     def entropies(self, pairs: Pairs) -> Tensor:
         """(N, A, 2, 1): H(prediction | target), then H(target | prediction)."""
-        pixels, sizes, total = _counts(pairs)
-        # Not log2: MKL would wake its threads for these few numbers, and their spinning slows the next kernels.
-        nats = torch.xlogy(pixels, sizes / pixels.clamp(min=1)).sum(dim=2)
-        return pairs.by_image((nats / (total * math.log(2))).flip(1))
+        return _both_sums(pairs, rule.ENTROPY).flip(2) / (_sum(pairs, rule.PIXELS)[:, :, None] * math.log(2))
 
     def scores(self, pairs: Pairs) -> Tensor:
         both = self.entropies(pairs)
@@ -111,19 +78,17 @@ class InformationMeasure(Partition):
 
 class GlobalConsistencyMeasure(Partition):
     def scores(self, pairs: Pairs) -> Tensor:
-        return pairs.by_image(_refinement_errors(pairs).sum(dim=2).amin(dim=1))
+        return _both_sums(pairs, rule.REFINEMENT).amin(dim=2) / _sum(pairs, rule.PIXELS)
 
 
 class LocalConsistencyMeasure(Partition):
     def scores(self, pairs: Pairs) -> Tensor:
-        return pairs.by_image(_refinement_errors(pairs).amin(dim=1).sum(dim=1))
+        return _sum(pairs, rule.LOCAL_REFINEMENT) / _sum(pairs, rule.PIXELS)
 
 
 class CoveringMeasure(Fraction, Partition):
     def fraction(self, pairs: Pairs) -> tuple[Tensor, Tensor]:
-        pixels, _, total = _counts(pairs)
-        best = _table(pairs).over_regions(_region_ious(pairs), "amax")[:, 1:]
-        return pairs.by_image((pixels * best).sum(dim=(1, 2))), pairs.by_image(total[:, 0])
+        return _sum(pairs, rule.COVERED), _sum(pairs, rule.PIXELS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,22 +99,10 @@ class ObjectConsistencyMeasure(Partition):
         if self.background not in ("auto", None):
             self._keep(background=whole_number("background", self.background))
 
-    def _objects(self, pairs: Pairs) -> Tensor:
-        """bool (P, 2, M): where a cell that is in use lies in an object."""
-        reading, table, label = pairs.reading, _table(pairs), self.background
-        if label == "auto":
-            label = None if reading.num_classes is not None and reading.include_background else 0
-        is_label = label is not None and (reading.any_ids or label in range(pairs.classes))
-        used = (table.pixels > 0).expand_as(table.labels)
-        return used & (table.labels != label) if is_label and label != reading.ignore_index else used
-
     def scores(self, pairs: Pairs) -> Tensor:
-        (pixels, sizes, _), objects = _counts(pairs), self._objects(pairs)
-        met_sizes = sizes.flip(1) * objects.all(dim=1, keepdim=True)
-        weights = met_sizes / _table(pairs).over_regions(met_sizes).clamp(min=1)
-        object_pixels = (pixels * objects).sum(dim=2)
-        agreement = (sizes * _region_ious(pairs) * weights).sum(dim=2) / object_pixels.clamp(min=1)
-        return pairs.by_image((1 - agreement.amax(dim=1)).where(object_pixels.any(dim=1), math.nan))
+        # Both sides agree on nothing if one has no objects, and on 0 / 0 if neither has.
+        agreement, pixels = (_both_sums(pairs, column, self.background) for column in _OBJECT_SUMS)
+        return 1 - torch.fmax(*(agreement / pixels).unbind(dim=2))
 
 
 def probabilistic_rand_index(preds: Images, target: Images, **options: Unpack[InputOptions]) -> Tensor:

@@ -10,13 +10,10 @@ import triton.language as tl
 from torch import Tensor
 
 from torchseg_metrics._kernels.cuda.launch import Pointer, ceil_div, kernel, launch, split_program
-from torchseg_metrics._kernels.cuda.pairs import sparse_joint_counts
 
 _THREADS, _TILE = tl.constexpr(32), tl.constexpr(512)
-_CELLS_LISTED = tl.constexpr(256)
 _MOST_COPIES = 32
 _PIXELS_PER_COUNTER = 16
-_SMALL_TABLE = 2**10
 
 
 def counter_copies(labels: Tensor, *shape: int) -> Tensor:
@@ -46,11 +43,6 @@ def _switch(counters: Pointer, old: tl.tensor, new: tl.tensor, position: tl.tens
 
 
 @triton.jit
-def _pair_counter(pred: tl.tensor, true: tl.tensor, codes: tl.tensor) -> tl.tensor:
-    return tl.where((pred < codes) & (true < codes), pred.to(tl.int64) * codes + true, -1)
-
-
-@triton.jit
 def _class_counters(pred: tl.tensor, true: tl.tensor, codes: tl.tensor) -> tl.tensor:
     return (
         tl.where((pred == true) & (true < codes), true, -1),
@@ -67,14 +59,12 @@ def _count_runs(
     pixels: tl.int64,
     tiles: tl.int32,
     copies: tl.int32,
-    counters: tl.int64,
     codes: tl.int32,
-    PAIRS: tl.constexpr,
 ) -> None:
     image, tile = split_program(tiles)
     start = tile.to(tl.int64) * _TILE
     preds, target = preds + image * pixels + start, target + image * pixels + start
-    counts += (image * copies + tile % copies) * counters
+    counts += (image * copies + tile % copies) * 3 * codes
     first, end = tl.where(tile > 0, -1, 0), tl.minimum(pixels - start, _TILE).to(tl.int32)
 
     # Finding changes is cheap and recording them is not, so each thread first notes its own as bits.
@@ -89,63 +79,15 @@ def _count_runs(
         bits &= (1 << tl.maximum(highest, 0)) - 1
         old_pred, pred = _either_side(preds, index, first, end, codes)
         old_true, true = _either_side(target, index, first, end, codes)
-        if PAIRS:
-            _switch(
-                counts,
-                _pair_counter(old_pred, old_true, codes),
-                _pair_counter(pred, true, codes),
-                start + index,
-            )
-        else:
-            old, new = _class_counters(old_pred, old_true, codes), _class_counters(pred, true, codes)
-            for row in tl.static_range(3):
-                _switch(counts, old[row], new[row], start + index)
-
-
-def _count(preds: Tensor, target: Tensor, codes: int, *, pairs: bool) -> Tensor:
-    counts = counter_copies(target, codes if pairs else 3, codes)
-    (images, copies), pixels = counts.shape[:2], target.shape[1:].numel()
-    tiles = ceil_div(pixels + 1, _TILE.value)  # the last change lies just past the last pixel
-    launch(
-        _count_runs,
-        images * tiles,
-        preds.contiguous(),
-        target.contiguous(),
-        counts,
-        pixels,
-        tiles,
-        copies,
-        counts.shape[2:].numel(),
-        codes,
-        PAIRS=pairs,
-        num_warps=1,
-    )
-    return counts
+        old, new = _class_counters(old_pred, old_true, codes), _class_counters(pred, true, codes)
+        for row in tl.static_range(3):
+            _switch(counts, old[row], new[row], start + index)
 
 
 def class_counts(preds: Tensor, target: Tensor, classes: int) -> Tensor:
-    return _count(preds, target, classes + 1, pairs=False).sum(dim=1)
-
-
-@kernel
-def _list_cells(counts: Pointer, table: Pointer, parts: tl.int32, copies: tl.int32, codes: tl.int32) -> None:
-    image, part = split_program(parts)
-    cells = codes.to(tl.int64) * codes
-    cell = part.to(tl.int64) * _CELLS_LISTED + tl.arange(0, _CELLS_LISTED)
-    total = tl.zeros([_CELLS_LISTED], tl.int64)
-    for copy in range(copies):
-        total += tl.load(counts + (image * copies + copy) * cells + cell, cell < cells, other=0)
-    table += image * 3 * cells + cell
-    tl.store(table, cell // codes, cell < cells)
-    tl.store(table + cells, cell % codes, cell < cells)
-    tl.store(table + 2 * cells, total, cell < cells)
-
-
-def joint_counts(preds: Tensor, target: Tensor, classes: int | None, void: int | None) -> Tensor:
-    if classes is None or (classes + 1) ** 2 > max(target.shape[1:].numel(), _SMALL_TABLE):
-        return sparse_joint_counts(preds, target, classes, void)
-    counts = _count(preds, target, classes + 1, pairs=True)
-    images, copies, codes, _ = counts.shape
-    table, parts = counts.new_empty(images, 3, codes**2), ceil_div(codes**2, _CELLS_LISTED.value)
-    launch(_list_cells, images * parts, counts, table, parts, copies, codes)
-    return table
+    counts = counter_copies(target, 3, classes + 1)
+    (images, copies), pixels = counts.shape[:2], target.shape[1:].numel()
+    tiles = ceil_div(pixels + 1, _TILE.value)  # the last change lies just past the last pixel
+    maps = preds.contiguous(), target.contiguous()
+    launch(_count_runs, images * tiles, *maps, counts, pixels, tiles, copies, classes + 1, num_warps=1)
+    return counts.sum(dim=1)
