@@ -12,7 +12,7 @@ from torchseg_metrics.metrics import METRICS
 def keys(workload: Workload) -> list[str]:
     """The measures that apply."""
     members = SegmentationSuite(**workload.options).items()
-    return [key for key, metric in members if workload.has_classes or metric.measure.is_partition]
+    return [key for key, metric in members if workload.has_classes or metric.measure.reads == "ids"]
 
 
 def make(key: str, workload: Workload, **changes: Any) -> Any:

@@ -188,15 +188,15 @@ def test_foreign_members_and_values_that_are_not_scalars(validate, pictures):
     assert not pictures
 
 
-def test_sizes_differ_and_undefined_or_repeated_images_are_left_out(validate, pictures):
+def test_sizes_differ_and_undefined_images_are_left_out_but_namesakes_are_not(validate, pictures):
     blank = torch.zeros(3, 3, dtype=torch.bool)
     items = [item(9, "a", 2), item(2, "b", 7), {"preds": blank, "target": blank, "ids": "c"}, item(2, "b", 7)]
     items = [entry | {"image": torch.rand(3, 5, 5)} for entry in items]
     lists = DataLoader(items, 2, collate_fn=lambda rows: {key: [row[key] for row in rows] for key in rows[0]})
-    assert validate(SegmentationEvaluator(["miss_rate"]), lists) == {"val/miss_rate": pytest.approx(58 / 90)}
+    assert validate(SegmentationEvaluator(["miss_rate"]), lists) == {"val/miss_rate": pytest.approx(114 / 160)}
     (figure,) = pictures["val/worst_images"]
-    assert titles(figure) == ["b: miss_rate 0.8", "a: miss_rate 0.1"]
-    assert [axes.images[0].get_array().shape[:2] for axes in figure.axes] == [(7, 10)] * 4 + [(2, 10)] * 4
+    assert titles(figure) == ["b: miss_rate 0.8", "b: miss_rate 0.8", "a: miss_rate 0.1"]
+    assert [axes.images[0].get_array().shape[:2] for axes in figure.axes] == [(7, 10)] * 8 + [(2, 10)] * 4
 
 
 def test_volumes_with_spacing_and_region_ids(validate, pictures):

@@ -17,6 +17,8 @@ LAYERS = [
     "_kernels",
     "_inputs",
     "features",
+    "core",
+    "measures",
     "functional",
     "metrics",
     "plots",
@@ -24,6 +26,7 @@ LAYERS = [
     "lightning",
     "files",
     "demo",
+    "check",
     "cli",
 ]
 

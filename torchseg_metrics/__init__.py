@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from torchseg_metrics.metrics import (
         HOSUR,
         AverageSurfaceDistance,
+        Batch,
         BlockError,
         BoundaryDisplacementError,
         BoundaryF1,
@@ -16,19 +17,25 @@ if TYPE_CHECKING:
         ContourF1,
         Dice,
         FalseAlarmRate,
+        Fraction,
         GlobalConsistencyError,
         HausdorffDistance,
         IoU,
         LocalConsistencyError,
+        Measure,
         MissRate,
         ObjectConsistencyError,
         PixelAccuracy,
         ProbabilisticRandIndex,
+        Rows,
         SegmentationCovering,
         SegmentationMetric,
         SegmentationSuite,
         SurfaceDice,
         VariationOfInformation,
+        option,
+        register,
+        shared,
     )
 
 __version__ = "0.1.0"
@@ -36,6 +43,7 @@ __version__ = "0.1.0"
 __all__ = [
     "HOSUR",
     "AverageSurfaceDistance",
+    "Batch",
     "BlockError",
     "BoundaryDisplacementError",
     "BoundaryF1",
@@ -43,14 +51,17 @@ __all__ = [
     "ContourF1",
     "Dice",
     "FalseAlarmRate",
+    "Fraction",
     "GlobalConsistencyError",
     "HausdorffDistance",
     "IoU",
     "LocalConsistencyError",
+    "Measure",
     "MissRate",
     "ObjectConsistencyError",
     "PixelAccuracy",
     "ProbabilisticRandIndex",
+    "Rows",
     "SegmentationCovering",
     "SegmentationMetric",
     "SegmentationSuite",
@@ -59,12 +70,15 @@ __all__ = [
     "backend",
     "features",
     "functional",
+    "option",
+    "register",
+    "shared",
 ]
 
 
 def __getattr__(name: str) -> Any:
     # Names load on first use, so that the command line's --help need not import torch.
-    if name in ("features", "functional", "lightning", "meta", "plots"):
+    if name in ("features", "functional", "lightning", "meta", "metrics", "plots"):
         return import_module(f"{__name__}.{name}")
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -182,6 +182,32 @@ def demo(
         run(output)
 
 
+@app.command()
+def check(
+    device: Annotated[
+        str, Option(help="cuda, cuda:1, mps... By default, a GPU if there is one.", metavar="NAME")
+    ] = "auto",
+) -> None:
+    """Test this machine's GPU: compare every measure with the CPU. Exit status 1 on a difference."""
+    with _errors_as_messages():
+        from torchseg_metrics.check import run
+
+        passed = run(device)
+    raise typer.Exit(0 if passed else 1)
+
+
+@app.command()
+def measures() -> None:
+    """List every measure's key, with its meaning, range and direction."""
+    from torchseg_metrics.core.catalogue import summary_of
+    from torchseg_metrics.metrics import MEASURES
+
+    for key, measure in MEASURES.items():
+        about = summary_of(measure)
+        typer.echo(f"{key}: {measure.name}\n  {measure.meaning}")
+        typer.echo(f"  {about['Range']}; {about['Better']} is better; {about['Averaged']}; {about['Dimensions']}\n")
+
+
 def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **options: Any) -> None:
     with _errors_as_messages():
         for name, parse in (("metrics", str), ("labels", int), ("spacing", float)):

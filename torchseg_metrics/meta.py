@@ -14,9 +14,10 @@ from torch import Tensor
 from torchseg_metrics._inputs import Images, InputOptions
 from torchseg_metrics._inputs.checks import as_python, one_of, whole_number
 from torchseg_metrics._inputs.shapes import plain_tensor
-from torchseg_metrics.functional.means import percentile_interval, resampled_sums
+from torchseg_metrics.core.scorer import Scorer
+from torchseg_metrics.core.statistics import percentile_interval, resampled_sums
+from torchseg_metrics.core.suite import Entries
 from torchseg_metrics.metrics import SegmentationMetric, SegmentationSuite
-from torchseg_metrics.metrics._plan import Plan
 
 __all__ = [
     "TABLE_I",
@@ -30,7 +31,7 @@ __all__ = [
 
 Numbers: TypeAlias = Tensor | Sequence[float]
 Groups: TypeAlias = Tensor | Sequence[Hashable]
-Measures: TypeAlias = Sequence[str | SegmentationMetric] | Mapping[str, str | SegmentationMetric] | SegmentationSuite
+Measures: TypeAlias = Entries | SegmentationSuite
 
 TABLE_I = (
     "hosur",
@@ -137,9 +138,9 @@ def _members(metrics: Measures, options: InputOptions) -> dict[str, Segmentation
     suite = metrics if isinstance(metrics, SegmentationSuite) else SegmentationSuite(metrics, **options)
     members: dict[str, Any] = dict(suite.items(keep_base=True))
     for name, metric in members.items():
-        if not isinstance(metric, SegmentationMetric):
+        if not isinstance(metric, SegmentationMetric) or metric._counts_updates:
             raise ValueError(
-                f"{name} is not one of this package's measures, so it has no score for each image. "
+                f"{name} is not one of this package's measures, or has its own update, so it cannot score each image. "
                 "Score the masks yourself, and pass the scores to accuracy_rate or separation_rate."
             )
     return members
@@ -147,11 +148,11 @@ def _members(metrics: Measures, options: InputOptions) -> dict[str, Segmentation
 
 def _scores(members: Mapping[str, SegmentationMetric], pairs: Iterable[tuple[Tensor, Tensor]]) -> dict[str, Tensor]:
     """Each measure's (n,) scores. The measures share one pass over each pair, and their states stay as they are."""
-    plan = Plan([(metric.measure, metric.reading) for metric in members.values()])
+    scorer = Scorer([metric._member for metric in members.values()])
     rows = []
     for mask, target in pairs:
-        outcomes = plan.run([mask], [target], None, raises=True, with_scores=True)
-        rows.append([scores.float().item() for _, scores, _ in outcomes if scores is not None])
+        outcomes = scorer.score([mask], [target], None, at_once=True, ranked=range(len(members)))
+        rows.append([outcome.scores.float().item() for outcome in outcomes if outcome.scores is not None])
     return dict(zip(members, torch.tensor(rows, dtype=torch.float32, device="cpu").T, strict=True))
 
 
@@ -198,7 +199,7 @@ def accuracy_interval(
         second: As for ``accuracy_rate``.
         first_preferred: As for ``accuracy_rate``.
         higher_is_better: As for ``accuracy_rate``.
-        groups: A name for each pair, such as its image's. Pairs of one name are drawn together, since they tend
+        groups: A name for each pair, such as its image's. Batch of one name are drawn together, since they tend
             to be right or wrong together. By default each pair stands alone.
         level: The interval's coverage.
         resamples: How many data sets are drawn.
@@ -261,7 +262,7 @@ def accuracy_table(
     table = {}
     for name, scores in _scores(members, distinct.values()).items():
         one, other = scores[order].chunk(2)
-        table[name] = bootstrap.accuracy(_agreement(one, other, votes, bool(members[name].higher_is_better)))
+        table[name] = bootstrap.accuracy(_agreement(one, other, votes, bool(members[name].measure.higher_is_better)))
     return table
 
 
@@ -356,5 +357,7 @@ def same_image_test(
     table = {}
     for name, scores in _scores(members, pairs).items():
         alike, unlike = scores.chunk(2)
-        table[name] = bootstrap.accuracy(torch.cat(_separation(alike, unlike, bool(members[name].higher_is_better))))
+        table[name] = bootstrap.accuracy(
+            torch.cat(_separation(alike, unlike, bool(members[name].measure.higher_is_better)))
+        )
     return table

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -53,7 +54,7 @@ def test_version():
 def test_binary_prints_a_table_and_writes_its_files(pair, tmp_path):
     result = run("binary", *pair, "--metrics", "iou, hd95", "--json", tmp_path / "r.json", "--csv", tmp_path / "r.csv")
     assert result.exit_code == 0
-    assert re.search(r"iou +higher +0\.3333 +0\.0000 to 0\.6000", result.stdout)
+    assert re.search(r"iou +higher +0\.3333 +n/a", result.stdout) and "too few for an interval" in result.stdout
     assert re.search(r"hd95 +lower", result.stdout)
     assert "missed altogether in an image: 1. Invented: 0." in result.stdout
     assert json.loads((tmp_path / "r.json").read_text())["summary"]["iou"] == pytest.approx(1 / 3)
@@ -73,12 +74,13 @@ def test_regions_takes_several_references(pair):
     assert result.exit_code == 0 and "probabilistic_rand_index" in result.stdout
 
 
-def test_compare_prints_every_measure_and_keeps_the_reports(pair, tmp_path):
+def test_compare_prints_every_measure_and_keeps_the_reports(tmp_path):
     a, b = tmp_path / "a.json", tmp_path / "b.json"
+    pair = folders(tmp_path, dict.fromkeys("uvwxyz", MOVED), dict.fromkeys("uvwxyz", BOX))
     run("binary", *pair, "--json", a)
     run("binary", pair[1], pair[1], "--json", b)
     result = run("compare", a, b, "--json", tmp_path / "c.json")
-    assert re.search(r"iou\D+0\.3333 +1\.0000 +0\.6667 +0\.4000 to 1\.0000 +B", result.stdout)
+    assert re.search(r"iou\D+0\.6000 +1\.0000 +0\.4000 +0\.4000 to 0\.4000 +0\.0312 +B", result.stdout)  # p = 2 / 2^6
     assert re.search(r"boundary_displacement_error .* B\n", result.stdout)
     assert json.loads((tmp_path / "c.json").read_text())["differences"]["hd95"]["better"] == "b"
     assert "would overwrite" in run("compare", a, b, "--json", b).stderr
@@ -118,3 +120,20 @@ def test_the_manual_has_every_option():
     commands = typer.main.get_command(app).commands.values()
     options = {(p.secondary_opts or p.opts)[0] for command in commands for p in command.params}
     assert {option for option in options if option.startswith("--") and f"`{option}" not in manual} == set()
+
+
+def test_check_without_a_card_compares_the_cpus_kernels():
+    result = run("check", "--device", "cpu")
+    assert result.exit_code == 0 and "PASSED" in result.stdout and f"torch {version('torch')}" in result.stdout
+    assert "Cannot use --device cuda:99" in run("check", "--device", "cuda:99").stderr
+
+
+def test_check_exits_with_1_on_a_difference(monkeypatch):
+    monkeypatch.setattr("torchseg_metrics.check.run", lambda device: False)
+    assert run("check").exit_code == 1
+
+
+def test_measures_lists_the_declarations():
+    listed = run("measures").stdout
+    assert re.search(r"hd95: HD95.*\n.*95%.*\n  0 or more, in the spacing's unit; lower is better", listed)
+    assert len(re.findall(r"^\w+: ", listed, re.MULTILINE)) == 21

@@ -8,9 +8,9 @@ from tests.files.writers import folders
 from torchseg_metrics.files import Report, compare, evaluate
 
 # Row masks of very different sizes, so that pooled IoU is far from the mean of the images' IoUs.
-SIZES = np.random.default_rng(0).integers(10, 400, 30)
+SIZES = np.random.default_rng(0).integers(10, 400, 60)
 FOUND_A = np.minimum(SIZES - 5, 60)
-FOUND_B = FOUND_A + np.random.default_rng(1).integers(0, 5, 30)
+FOUND_B = FOUND_A + np.random.default_rng(1).integers(0, 5, 60)
 
 
 def report_of(folder, found, **options):
@@ -64,7 +64,7 @@ def test_one_image_decides_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("found", "options", "message"),
     [
-        (FOUND_B[:-2], {}, "only A has 28, 29"),
+        (FOUND_B[:-2], {}, "only A has 58, 59"),
         (FOUND_B, {"spacing": 2}, "spacing is None in A"),
         (FOUND_B, {"mode": "classes", "num_classes": 2}, "mode is binary in A and classes in B"),
         (FOUND_B, {"metrics": ["dice"]}, "no measure in common"),

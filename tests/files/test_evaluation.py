@@ -50,7 +50,7 @@ def test_values_intervals_and_counts(tmp_path):
     assert report.summary == pytest.approx(
         {"iou": 96 / (160 + 128 + 128), "hausdorff_distance": (4 + 2 * math.hypot(24, 40)) / 3}
     )
-    assert report.intervals["iou"] == pytest.approx([0, 0.6])
+    assert report.intervals["iou"] == [None, None]  # three images are too few
     assert report.empty_counts == {"missed": [1], "invented": [1]}
     assert report.higher_is_better == {"iou": True, "hausdorff_distance": False}
     assert [name for name, _ in report.worst(9, by="hausdorff_distance")] == ["b", "c", "a"]

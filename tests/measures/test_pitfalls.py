@@ -189,12 +189,13 @@ def test_look_alike_metrics_stay_apart_in_a_collection():
 
 
 @every_measure
-def test_an_image_that_comes_twice_counts_once_with_ids(name):
-    preds, targets = tensor(np.stack([0 * MOVED, MOVED, UNALIGNED])), tensor(UNALIGNED).expand(3, -1, -1)
+def test_a_shared_name_is_not_a_repeat(name):
+    preds, targets = tensor(np.stack([UNALIGNED] + [0 * MOVED] * 9)), tensor(UNALIGNED).expand(10, -1, -1)
     metric = MEASURES[name]()
-    for ids in ([0, 2], [1, 0]):
-        metric.update(preds[ids], targets[ids], ids=ids)
+    for part in (slice(3), slice(3, 10)):
+        metric.update(preds[part], targets[part], ids=["a.png"] * len(preds[part]))
     assert_close(metric.compute(), computed(MEASURES[name](), preds, targets))
+    assert name != "iou" or metric.compute() == pytest.approx(0.1)
 
 
 @every_measure

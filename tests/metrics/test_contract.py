@@ -221,8 +221,8 @@ def test_kept_samples_compile_with_a_graph_break():
     metric = IoU(keep_samples=True, **OPTIONS)
     update = torch.compile(metric.update, backend="aot_eager")
     for step in range(12):
-        update(*FIRST, ids=torch.tensor([step, step + 1]))
-    assert metric.samples()["id"] == list(range(13))
+        update(*FIRST, ids=torch.tensor([2 * step, 2 * step + 1]))
+    assert metric.samples()["id"] == list(range(24))
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,19 @@
 """Real gloo processes give the single-process value, however the images are dealt."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
 from torch import distributed, multiprocessing
 from torch.utils.data import DistributedSampler
 
+from tests.files.writers import BOX, save
 from tests.metrics.batches import OPTIONS, after, batch, same
+from tests.metrics.own_measures import Kappa
+from tests.metrics.test_subclasses import PerImage
 from torchseg_metrics import Dice, IoU, SegmentationSuite
+from torchseg_metrics.files import evaluate
 
 RANKS = 3
 UNEVEN = [[1, 2], [3], []]
@@ -39,6 +44,18 @@ def run_rank(rank, folder):
         dice.update(torch.tensor([[image > 0]]), torch.tensor([[True]]), ids=[f"{image}.png"])
     results["dice"] = dice.compute()
 
+    # Namesakes with mirrored targets, then a repeat that is padded to another size.
+    named, diagonal = IoU(ignore_index=255), torch.eye(2, dtype=torch.int64)
+    masks = [diagonal, diagonal.flip(0), torch.nn.functional.pad(diagonal, (0, 3, 0, 1), value=255)][rank]
+    named.update(masks == 1 if rank != 1 else masks * 0, masks, ids=["a.png"])
+    results["namesakes"] = named.compute()
+
+    own = SegmentationSuite({"kappa": Kappa(), "subclass": PerImage(**OPTIONS)}, **OPTIONS)
+    results["own"] = after(own, *map(batch, UNEVEN[rank]))
+    if rank == 0:
+        masks = save(Path(folder, "mask.png"), BOX)
+        results["files"] = evaluate(masks, masks, metrics=["iou"]).summary
+
     results["channels"] = after(IoU(multilabel=True, average="none"), *[CHANNELS][: rank == 1])
     results["step"] = IoU(dist_sync_on_step=True, **OPTIONS)(*batch(rank + 1))
 
@@ -68,6 +85,10 @@ def test_every_rank_gets_the_single_process_value(tmp_path):
         same(results["table"]["hd95"], kept.samples()["hd95"][results["table"]["id"]])
         assert sorted(results["table"]["id"]) == [0, 1, 2, 3] and results["worst"] == kept.worst(2)
         assert results["dice"] == pytest.approx(2 / 3)
+        assert results["namesakes"] == 0.5
+        assert results.get("files") == ({"iou": 1} if rank == 0 else None)
+        own = SegmentationSuite({"kappa": Kappa(), "subclass": PerImage(**OPTIONS)}, **OPTIONS)
+        same(results["own"], after(own, *map(batch, (1, 2, 3))))
         same(results["channels"], after(IoU(multilabel=True, average="none"), CHANNELS))
         same(results["step"], uneven["iou"])
         same(results["recovered"], uneven["iou"])

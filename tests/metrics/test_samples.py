@@ -1,5 +1,10 @@
 """Results for each image: the table, the worst, intervals, and ids that come twice."""
 
+import contextlib
+import itertools
+import linecache
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +14,7 @@ from scipy.stats import bootstrap
 
 from tests.metrics.batches import OPTIONS, after, batch, same
 from torchseg_metrics import Dice, HausdorffDistance, IoU, SegmentationSuite, functional
+from torchseg_metrics.core.ids import without_padding
 from torchseg_metrics.metrics import METRICS
 
 PREDS, TARGET = batch(5, images=6)
@@ -39,10 +45,10 @@ def test_worst_follows_the_direction_and_skips_undefined():
     assert suite.worst(2, by="hausdorff_distance") == [(1, 3.0), (0, 1.0)]
 
 
-def test_an_id_seen_twice_counts_once_without_keep_samples():
+def test_images_that_share_an_id_all_count_without_keep_samples():
     suite = SegmentationSuite(**OPTIONS)
-    for places in ([0, 1, 1], [2, 0], [3, 4, 5, 3]):
-        suite.update(PREDS[places], TARGET[places], ids=places if len(places) == 2 else torch.tensor(places))
+    for places in ([0, 1, 2], [3, 4], [5]):
+        suite.update(PREDS[places], TARGET[places], ids=[7, 7] if len(places) == 2 else torch.tensor(places) % 2)
     plain = SegmentationSuite(**OPTIONS)
     same(suite.compute(), after(plain, (PREDS, TARGET)))
     same(suite.empty_counts(), plain.empty_counts())
@@ -102,3 +108,66 @@ def test_kept_batches_are_joined_so_that_they_do_not_fragment_the_heap():
 def test_ids_of_another_kind_are_not_taken_apart(ids, message):
     with pytest.raises(ValueError, match=message):
         IoU(**OPTIONS).update(PREDS[:3], TARGET[:3], ids=ids)
+
+
+def test_threads_keep_each_score_under_its_own_id():
+    suite, target = SegmentationSuite(["iou", "dice"], keep_samples=True), torch.ones(1, 400, dtype=torch.bool)
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda n: suite.update(torch.arange(400)[None] < n, target, ids=[n]), range(400)))
+    finally:
+        sys.setswitchinterval(interval)
+    table = suite.samples()
+    ids = torch.tensor(table["id"])
+    assert sorted(table["id"]) == list(range(400))
+    same([table["iou"], table["dice"]], [ids / 400, 2 * ids / (ids + 400)])
+
+
+def test_an_interrupt_at_any_line_keeps_the_earlier_batches_and_all_or_none_of_this_one():
+    def interrupt_at(step, steps):
+        def trace(frame, event, argument):
+            if "/core/" not in frame.f_code.co_filename:
+                return None
+            if (
+                event == "line"
+                and next(steps) == step
+                and "with " not in linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+            ):
+                raise KeyboardInterrupt
+            return trace
+
+        return trace
+
+    before = SegmentationSuite(["iou", "dice"], keep_samples=True, **OPTIONS)
+    before.update(PREDS[0], TARGET[0], ids=["a"])
+    outcomes = set()
+    for step in itertools.count():
+        suite, steps = before.clone(), itertools.count()
+        sys.settrace(interrupt_at(step, steps))
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                suite.update(PREDS[1], TARGET[1], ids=["b"])
+        finally:
+            sys.settrace(None)
+        table = suite.samples()
+        outcomes.add(("".join(table["id"]), len(table["iou"]), len(table["dice"])))
+        if next(steps) <= step:
+            break
+    assert outcomes == {("a", 1, 1), ("ab", 2, 2)}
+
+
+@pytest.mark.parametrize(
+    ("ranks", "kept"),
+    [
+        ([[("a", 1), ("c", 3)], [("b", 2), ("a", 1)]], [[0, 1], [0]]),  # padding
+        ([[("a", 1)], [("a", 1)], [("a", 1)]], [[0], [], []]),  # fewer images than ranks
+        ([[("a", 1), ("a", 3)], [("a", 2), ("a", 1)]], [[0, 1], [0]]),  # namesakes, and padding
+        ([[("a", 1), ("a", 1)], [("a", 1), ("a", 1)]], [[0, 1], [0, 1]]),  # namesakes with one target
+        ([[(0, 7), (1, 7), (2, 1)], [(0, 7), (1, 7), (2, 2)]], [[0, 1, 2]] * 2),  # each rank's own count; 7 is blank
+        ([[(None, 1)], [(None, 1)]], [[0], [0]]),
+    ],
+)
+def test_only_what_padding_explains_is_dropped(ranks, kept):
+    assert without_padding(ranks) == kept

@@ -1,7 +1,4 @@
-"""Runs the ``CASES`` of every ``cases_*.py`` here against the plain primitives.
-
-``TRITON_INTERPRET=1 python -m tests.triton.interpret WORD`` interprets the cases whose name holds a word.
-"""
+"""Runs the ``CASES`` of every ``cases_*.py`` here against the plain primitives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from torchseg_metrics._kernels import backend
+from torchseg_metrics._kernels import backend, plain
 
 assert_equal = partial(torch.testing.assert_close, rtol=0, atol=0)
 
@@ -25,7 +22,7 @@ class Case:
     arguments: Callable
     """From a shape to the primitive's arguments, on the CPU. Torch's generator is seeded first."""
     shapes: tuple
-    """Small enough for the interpreter."""
+    """Small enough for the simulator."""
     large_shapes: tuple = ()
     """Run only on a card."""
     check: Callable = assert_equal
@@ -65,6 +62,12 @@ def moved(values, device):
         return values
     storage = values.as_strided((values.untyped_storage().nbytes() // values.element_size(),), (1,), 0)
     return storage.to(device).as_strided(values.shape, values.stride(), values.storage_offset())
+
+
+def launcher_of(name):
+    """The Triton version of a primitive."""
+    family = next(module for module in vars(plain).values() if hasattr(module, name) and hasattr(module, "primitive"))
+    return getattr(import_module(family.__name__.replace(".plain.", ".cuda.")), name)
 
 
 def all_cases():

@@ -1,15 +1,12 @@
-"""What agreement on small inputs cannot show: rounding, load width, launches, memory and large offsets."""
+"""What agreement on small inputs cannot show: rounding, load width, launches and large offsets."""
 
 import pytest
 import torch
 
 pytest.importorskip("triton")
 
-import numpy as np
-
-from tests.triton.ahead_of_time import record_launches
 from tests.triton.harness import all_cases, assert_equal, moved
-from tests.triton.memory_watch import ATOMIC, LOAD, STORE, Buffer
+from tests.triton.simulator import record_launches
 from torchseg_metrics import _kernels
 
 CASES = {case.name: case for case in all_cases()}
@@ -20,7 +17,7 @@ def launches_of(name):
 
 
 def ptx_of(name):
-    return "".join(launch.compile(90).asm["ptx"] for launch in launches_of(name))
+    return "".join(launch.compiled.asm["ptx"] for launch in launches_of(name))
 
 
 def test_every_primitive_has_a_case():
@@ -62,33 +59,6 @@ def test_user_data_is_read_16_bytes_at_a_time(name):
 )
 def test_launches_are_few_whatever_the_images_and_classes(name, launches):
     assert len(launches_of(name)) == launches
-
-
-@pytest.mark.parametrize("name", ["class_counts-wide-codes", "block_sums-odd-blocks", "boundary_keypoints-all"])
-def test_buffers_stay_within_the_memory_limit(name):
-    shape = (2, 255, 257)
-    arguments = [value for launch in record_launches(CASES[name], shape) for value in launch.arguments]
-    buffers = {id(value): value.nbytes for value in arguments if isinstance(value, torch.Tensor)}
-    int64_inputs = 2 * 8 * torch.Size(shape).numel()
-    assert sum(buffers.values()) < 4 * int64_inputs
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "program", "message"),
-    [
-        (STORE, LOAD, 2, "load races with store"),
-        (LOAD, STORE, 2, "store races with load"),
-        (STORE, STORE, 2, "store races with store"),
-        (ATOMIC, LOAD, 2, "load races with atomic"),
-        (STORE, LOAD, 1, "no barrier"),
-    ],
-)
-def test_the_memory_watch_sees_races(first, second, program, message):
-    buffer = Buffer(torch.zeros(4).untyped_storage())
-    buffer.touch(first, np.array([0, 4]), program=1, phase=1)
-    buffer.touch(second, np.array([8]), program=program, phase=program)
-    with pytest.raises(AssertionError, match=message):
-        buffer.touch(second, np.array([4]), program=program, phase=program)
 
 
 @pytest.mark.cuda

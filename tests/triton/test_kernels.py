@@ -1,16 +1,10 @@
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 pytest.importorskip("triton")
 
-from tests.triton.ahead_of_time import record_launches
 from tests.triton.harness import all_cases, moved
+from tests.triton.simulator import every_seed, record_launches, simulated
 from tests.triton.whole_suite import SUITE_CASES
 from torchseg_metrics._kernels import backend
 
@@ -18,27 +12,13 @@ every_case = pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.
 every_case_and_suite = pytest.mark.parametrize("case", all_cases() + SUITE_CASES, ids=lambda case: case.name)
 
 
-@pytest.fixture(scope="module")
-def interpreted():
-    command = [sys.executable, "-m", "tests.triton.interpret"]
-    environment = {**os.environ, "TRITON_INTERPRET": "1"}
-    done = subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout.splitlines()[-1])
-
-
 @every_case_and_suite
-def test_interpreted_kernels_match_the_cpu(case, interpreted):
-    assert interpreted[case.name] is None, interpreted[case.name]
-
-
-@pytest.mark.parametrize("capability", [80, 90])
-@every_case
-def test_kernels_compile_as_launched(case, capability):
-    for launch in record_launches(case, case.shapes[0]):
-        compiled = launch.compile(capability)
-        assert compiled.asm["cubin"]
-        assert compiled.metadata.shared <= 48 * 1024
+@every_seed
+def test_compiled_kernels_match_the_cpu_in_the_simulator(case, capability, seed):
+    with simulated(capability, seed=seed) as simulator:
+        for shape in case.shapes:
+            case.compare(shape)
+    assert max(launch.shared_bytes for launch in simulator.launches) <= 48 * 1024
 
 
 @every_case
@@ -47,9 +27,9 @@ def test_other_sizes_compile_nothing_new(case):
     round_shape = tuple(-(-length // 16) * 16 for length in case.shapes[0])
     long_batches = (shape for shape in case.large_shapes if shape[0] >= 2**16)
     first, *others = (record_launches(case, shape) for shape in (*case.shapes, round_shape, *long_batches))
-    compiled = {launch.specialisation() for launch in first}
+    compiled = {launch.compiled for launch in first}
     for launches in others:
-        assert {launch.specialisation() for launch in launches} <= compiled
+        assert {launch.compiled for launch in launches} <= compiled
         assert all(length < 2**16 for launch in launches for length in launch.grid[1:])
 
 

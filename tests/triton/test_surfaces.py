@@ -7,8 +7,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 pytest.importorskip("triton")
 
 from tests.triton import cases_surfaces as cases
-from tests.triton.ahead_of_time import record_launches
 from tests.triton.harness import assert_equal, moved
+from tests.triton.simulator import record_launches
 from torchseg_metrics import _kernels
 from torchseg_metrics._kernels.cuda import box_tree, distances, points
 from torchseg_metrics._kernels.plain.labels import code_dtype
@@ -17,7 +17,7 @@ from torchseg_metrics._kernels.plain.labels import code_dtype
 @pytest.mark.parametrize("name", ["nearest_distances-void", "nearest_distances-volume"])
 def test_distances_round_every_step_as_ieee_does(name):
     case = next(case for case in cases.CASES if case.name == name)
-    ptx = record_launches(case, case.shapes[0])[-1].compile(90).asm["ptx"]
+    ptx = record_launches(case, case.shapes[0])[-1].compiled.asm["ptx"]
     # Only an addition with no rounding mode may be fused later, by the assembler.
     assert "sqrt.rn.f64" in ptx and "add.rn.f64" in ptx
     assert "fma.rn.f64" not in ptx and "add.f64" not in ptx

@@ -1,79 +1,180 @@
-"""Reading a whole batch."""
+"""A checked batch, and the intermediates that measures share."""
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
-from torchseg_metrics._inputs.faults import FaultLog
-from torchseg_metrics._inputs.options import Reading, Spacing
-from torchseg_metrics._inputs.pairs import Pairs
-from torchseg_metrics._inputs.shapes import Arranged, Images, arrange
-from torchseg_metrics._inputs.spacing import read_spacing, stack_rows
-from torchseg_metrics._inputs.values import label_maps
+from torchseg_metrics import _kernels as kernels
+from torchseg_metrics._inputs.config import Config
+from torchseg_metrics._inputs.spacing import Rows
+from torchseg_metrics._kernels.numbers import repeated, wide_float, widen
 
-_MOST_PADDED_SHARE = 2
-
-
-def _groups(shapes: Sequence[torch.Size], can_pad: bool) -> Iterator[slice]:
-    """Runs of images that can be scored as one batch, without padding them to more than twice their size."""
-    start, canvas, pixels = 0, tuple(shapes[0]), 0
-    for index, shape in enumerate(shapes):
-        canvas, pixels = tuple(map(max, canvas, shape)), pixels + shape.numel()
-        if math.prod(canvas) * (index + 1 - start) > pixels * (_MOST_PADDED_SHARE if can_pad else 1):
-            yield slice(start, index)
-            start, canvas, pixels = index, tuple(shape), shape.numel()
-    yield slice(start, len(shapes))
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-def _stacked(maps: Sequence[Tensor], void: int | None) -> Tensor:
-    if len(maps) == 1:
-        return maps[0]
-    canvas = [max(lengths) for lengths in zip(*(image.shape for image in maps), strict=True)]
-    dtype = maps[0].dtype if len({image.dtype for image in maps}) == 1 else torch.int64
-    stack = maps[0].new_empty(len(maps), *canvas[1:], dtype=dtype)
-    # On the CPU, NumPy copies: torch would wake its own threads, whose spinning slows the kernels that follow.
-    arrays: list[Any] = [tensor.numpy() if tensor.is_cpu else tensor for tensor in (stack, *maps)]
-    whole, *images = arrays
-    for index, image in enumerate(images):
-        if list(image.shape) != canvas:
-            whole[index] = void
-        whole[(index, *map(slice, image.shape[1:]))] = image[0]
-    return stack
+def _as_key(value: Any) -> Hashable:
+    if isinstance(value, list | tuple):
+        return tuple(map(_as_key, value))
+    return (type(value), value) if isinstance(value, Hashable) else id(value)
 
 
-def _stand_in(arranged: list[Arranged], reading: Reading) -> Pairs:
-    """One blank pixel, so that an empty batch's results have the right columns before they are cut off."""
-    channels = arranged[0].target.shape[2] if arranged else (reading.multilabel and reading.num_classes) or 1
-    blank = torch.zeros(1, 1, channels, *[1] * reading.spatial_dims, dtype=torch.uint8)
-    maps = label_maps(Arranged(blank[0], blank), FaultLog(reading, at_once=False))
-    device = arranged[0].target.device if arranged else blank.device
-    return Pairs(maps[0].to(device), maps[1].to(device), reading, None)
+def shared(
+    compute: Callable[Concatenate["Batch", Arguments], Result],
+) -> Callable[Concatenate["Batch", Arguments], Result]:
+    """Decorate a function of a batch, so that it runs once for each choice of its other arguments.
 
-
-def read_batch(preds: Images, target: Images, spacing: Spacing | None, log: FaultLog) -> tuple[list[Pairs], int]:
-    """The batch as consecutive groups of images, each of one size, and how many images it has.
-
-    Results are concatenated over the groups, and cut to the number of images.
+    Other measures get the same result, so none may change it in place.
     """
-    reading = log.reading
-    arranged = arrange(preds, target, reading)
-    images = sum(part.target.shape[0] for part in arranged)
-    if not images:
-        return [_stand_in(arranged, reading)], 0
-    spacing = stack_rows(spacing, not isinstance(target, Tensor))
-    rows = None if spacing is None else read_spacing(spacing, images, arranged[0].target.device, log)
-    if len(arranged) == 1:
-        return [Pairs(*label_maps(arranged[0], log), reading, rows)], images
-    pred_maps, target_maps = zip(*(label_maps(image, log) for image in arranged), strict=True)
-    return [
-        Pairs(
-            _stacked(pred_maps[group], reading.void),
-            _stacked(target_maps[group], reading.void),
-            reading,
-            None if rows is None else rows[group],
-        )
-        for group in _groups([image.shape for image in target_maps], can_pad=reading.void is not None)
-    ], images
+
+    @wraps(compute)
+    def once(batch: "Batch", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        key = (compute, _as_key(args), _as_key(sorted(kwargs.items()))) if args or kwargs else compute
+        if key not in batch.memo:
+            # The arguments stay alive, since some are known by their ids.
+            batch.memo[key] = compute(batch, *args, **kwargs), args, kwargs
+        return batch.memo[key][0]
+
+    return once
+
+
+def whole_extents(maps: Tensor) -> Tensor:
+    """int64 (N, dims): the size of maps that have no padding."""
+    return repeated(maps.shape[1:], maps.shape[0], torch.int64, maps.device)
+
+
+class ClassSizes(NamedTuple):
+    """Each class's valid pixels, as (P, K) floats.
+
+    Attributes:
+        shared: In both maps: the true positives.
+        predicted: In the prediction.
+        actual: In the target.
+    """
+
+    shared: Tensor
+    predicted: Tensor
+    actual: Tensor
+
+
+class Batch:
+    """P pairs of label maps of one size, as a measure's `count` gets them.
+
+    A pair is one image's prediction with one of its references and, with `multilabel`, in one channel. Results for
+    classes have K columns, one for each of `labels`. Methods compute on first use, and share what they return.
+
+    Attributes:
+        preds: (P, H, W) or (P, D, H, W) integers. Beside the classes, `config.label_count` means "no class", and
+            `config.void` marks void and padding in both maps. With `config.any_ids` they are the ids as given, and
+            only the target marks void.
+        target: The same.
+        labels: The label of each column: every class or, in a binary mask, only 1.
+        config: The input options, as attributes.
+        device: Where the maps are.
+    """
+
+    def __init__(
+        self,
+        preds: Tensor,
+        target: Tensor,
+        config: Config,
+        spacing: Tensor | Rows | None = None,
+        channels: range = range(1),
+        scores: Callable[[], Tensor] | None = None,
+    ) -> None:
+        self.preds, self.target, self.config, self.device = preds, target, config, target.device
+        self.labels, self._spacing, self._channels, self._scores = config.labels, spacing, channels, scores
+        self.memo: dict[Hashable, Any] = {}
+
+    def on_host(self) -> "Batch":
+        """The same on the CPU, after one wait for the device."""
+        maps = torch.stack([self.preds, self.target]).cpu()
+        return Batch(maps[0], maps[1], self.config, self._spacing, self._channels, self._scores)
+
+    def forget_large(self) -> None:
+        """Drop the shared results that say `is_large`, so that those of two families never add up."""
+        self.memo = {key: entry for key, entry in self.memo.items() if not getattr(entry[0], "is_large", False)}
+
+    @property
+    def classes(self) -> int:
+        """How many labels a map can hold, for measures that need to know: 2 in a binary mask."""
+        assert self.config.label_count is not None
+        return self.config.label_count
+
+    @property
+    def first_class(self) -> int:
+        """The first label that is worth measuring."""
+        return int(self.labels.start or 0 in self.config.unscored_classes)
+
+    def columns(self, values: Tensor) -> Tensor:
+        """(P, ..., K) from values that have an entry for each label along their last axis."""
+        return values if values.shape[-1] == len(self.labels) else values[..., self.labels.start : self.labels.stop]
+
+    def per_class(self, values: Sequence[float]) -> Tensor:
+        """(P, K) from an option that has a number for each class, or with `multilabel` for each channel."""
+        own = values[self._channels.start : self._channels.stop] if self.config.multilabel else values
+        rows = repeated(own, len(self.target) // len(self._channels), wide_float(self.device), self.device)
+        return rows.view(len(self.target), -1)
+
+    @shared
+    def scores(self) -> Tensor:
+        """The float predictions as they were given, with 0 in the padding: (P, channels, ...).
+
+        One channel holds the object's probability, or its logit with `config.from_logits`.
+        """
+        if self._scores is None:
+            raise ValueError("This measure reads the scores themselves, but preds holds labels. Pass float scores.")
+        return self._scores().to(self.device)
+
+    @shared
+    def spacing(self) -> Tensor:
+        """(P, dims) floats: the size of a pixel."""
+        dims, count = self.config.spatial_dims, len(self.target)
+        rows = self._spacing if self._spacing is not None else [self.config.spacing or (1.0,) * dims]
+        if not isinstance(rows, Tensor):
+            if len(set(rows)) == 1:
+                return repeated(rows[0], count, wide_float(self.device), self.device)
+            rows = repeated([step for row in rows for step in row], 1, wide_float(self.device), self.device)
+        rows = widen(rows.to(self.device)).reshape(-1, 1, dims)
+        return rows.expand(-1, count // len(rows), -1).reshape(count, dims).contiguous()
+
+    @shared
+    def extents(self) -> Tensor:
+        """int64 (P, dims): each pair's size without padding; 0 where all is void."""
+        if self.config.void is not None:
+            return kernels.image_extents(self.target, self.config.void)
+        return whole_extents(self.target)
+
+    @shared
+    def has_pixels(self) -> Tensor:
+        """bool (P,): where the target is not all void."""
+        return self.extents()[:, 0] > 0
+
+    @shared
+    def diagonal(self, in_pixels: bool = False) -> Tensor:
+        """(P,) lengths, in `spacing` units or in pixels."""
+        sides = widen(self.extents()) if in_pixels else self.extents() * self.spacing()
+        return (sides * sides).sum(dim=1).sqrt()
+
+    @shared
+    def label_counts(self) -> Tensor:
+        """(P, 3, classes + 1) floats: the pixels of each label, then of "no class", in both maps and in each."""
+        return widen(kernels.class_counts(self.preds, self.target, self.classes))
+
+    @shared
+    def class_sizes(self) -> ClassSizes:
+        """Each class's pixels in both maps, in the prediction and in the target."""
+        return ClassSizes(*self.columns(self.label_counts()).unbind(dim=1))
+
+    @shared
+    def valid_pixels(self) -> Tensor:
+        """(P, 1) floats: the pixels that are not void."""
+        return self.label_counts()[:, 2].sum(dim=1, keepdim=True)
+
+    @shared
+    def edge_flags(self) -> Tensor:
+        """uint8 (2, P, ...): not 0 on the surfaces of the prediction's classes, and on those of the target's."""
+        return kernels.edge_flags(self.preds, self.target, self.config.void)

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from enum import IntEnum
 
-import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torchseg_metrics._inputs.options import USABLE_SPACING, Reading
+from torchseg_metrics._inputs import hints
+from torchseg_metrics._inputs.config import USABLE_SPACING, Config
+from torchseg_metrics._inputs.hints import Found
 
 
 class Fault(IntEnum):
@@ -20,37 +22,30 @@ class Fault(IntEnum):
     SPACING = 5
 
 
-def _label_advice(reading: Reading) -> str:
-    void = "If it marks pixels to skip, pass it as ignore_index (often ignore_index=255)."
-    if reading.num_classes is None or reading.multilabel:
-        classes = "" if reading.multilabel else " For class ids, pass num_classes."
-        return f"but a binary mask holds only 0 and 1.{classes} For a 0/255 mask, pass mask > 0. {void}"
-    last = reading.num_classes - 1
-    return f"but num_classes={last + 1} allows only 0 to {last}. If it is a class, raise num_classes. {void}"
-
-
-def describe(fault: Fault, reading: Reading, example: float | None = None) -> str:
+def _describe(fault: Fault, config: Config, found: Found | None = None) -> str:
     """What came, and the likely cure."""
-    found = "" if example is None else f" ({example})"
-    return {
-        Fault.PREDICTED_LABEL: f"preds holds a label out of range{found}, {_label_advice(reading)}",
-        Fault.TARGET_LABEL: f"target holds a label out of range{found}, {_label_advice(reading)}",
-        Fault.NAN_SCORE: "preds holds NaN scores. Has the model diverged, or overflowed its precision?",
-        Fault.PROBABILITY: (
-            f"preds holds a score that is NaN or outside [0, 1]{found}, but one-channel float predictions are "
-            "probabilities. For logits pass from_logits=True; for labels pass preds.long()."
-        ),
-        Fault.FRACTIONAL_TARGET: (
-            f"target holds a value that is not a whole number{found}. Cut a soft target with target > 0.5, "
-            "and resize label maps with nearest-neighbour interpolation."
-        ),
-        Fault.SPACING: f"spacing must be {USABLE_SPACING}, but holds another value{found}.",
-    }[fault]
+    example = "" if found is None else f" ({found.example})"
+    if fault in (Fault.PREDICTED_LABEL, Fault.TARGET_LABEL):
+        name = "preds" if fault == Fault.PREDICTED_LABEL else "target"
+        return f"{name} holds a label out of range{example}, {hints.for_labels(name, config, found)}"
+    if fault == Fault.PROBABILITY:
+        return (
+            f"preds holds a score that is NaN or outside [0, 1]{example}, but one-channel float predictions are "
+            f"probabilities. {hints.for_probabilities(config, found)}"
+        )
+    if fault == Fault.FRACTIONAL_TARGET:
+        return (
+            f"target holds a value that is not a whole number, or too large for its dtype to hold exactly{example}. "
+            + hints.for_fractions(config, found)
+        )
+    if fault == Fault.NAN_SCORE:
+        return f"preds holds NaN scores. {hints.DIVERGED}"
+    return f"spacing must be {USABLE_SPACING}, but holds another value{example}."
 
 
-def raise_counted(counts: Sequence[int], reading: Reading) -> None:
+def raise_counted(counts: Sequence[int], config: Config) -> None:
     """Raise for the faults that earlier batches left in a state."""
-    causes = [describe(fault, reading) for fault, count in zip(Fault, counts, strict=True) if count]
+    causes = [_describe(fault, config) for fault, count in zip(Fault, counts, strict=True) if count]
     if causes:
         raise ValueError(f"A batch since the last reset() had bad values: {' '.join(causes)}")
 
@@ -58,17 +53,18 @@ def raise_counted(counts: Sequence[int], reading: Reading) -> None:
 class FaultLog:
     """Takes one batch's faults. With ``at_once`` it raises, which waits for the device; otherwise it counts."""
 
-    def __init__(self, reading: Reading, *, at_once: bool) -> None:
-        self.reading, self.at_once = reading, at_once
+    def __init__(self, config: Config, *, at_once: bool) -> None:
+        self.config, self.at_once = config, at_once
         self.counts: Tensor | None = None
 
-    def report(self, fault: Fault, count: Tensor, culprits: Callable[[], Tensor]) -> None:
-        """Note ``count`` bad values; ``culprits`` finds them, for the message."""
-        if not self.reading.validate_args:
+    def report(self, first: Fault, counts: Tensor, find: Callable[[Fault], Found]) -> None:
+        """Note the ``counts`` of one kind of fault or of consecutive ones; ``find`` shows them, for the message."""
+        if not self.config.validate_args:
             return
-        if not self.at_once or count.is_meta:
-            if self.counts is None:
-                self.counts = torch.zeros(len(Fault), dtype=torch.int64, device=count.device)
-            self.counts[fault].add_(count)
-        elif count.item():
-            raise ValueError(describe(fault, self.reading, culprits()[0].item()))
+        if not self.at_once or counts.is_meta:
+            spread = pad(counts, (first, len(Fault) - first - len(counts)))
+            self.counts = spread if self.counts is None else self.counts + spread
+            return
+        for place, count in reversed(list(enumerate(counts.tolist(), first))):
+            if count:
+                raise ValueError(_describe(Fault(place), self.config, find(Fault(place))))

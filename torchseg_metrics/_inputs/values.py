@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
+from torchseg_metrics._inputs.config import Config
 from torchseg_metrics._inputs.faults import Fault, FaultLog
-from torchseg_metrics._inputs.options import Reading
-from torchseg_metrics._inputs.shapes import Arranged
+from torchseg_metrics._inputs.hints import Found
 
 
 def _logit(probability: float) -> float:
@@ -17,33 +17,56 @@ def _logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
 
 
-def _labels_of_scores(scores: Tensor, reading: Reading) -> tuple[Tensor, Fault]:
-    """Labels, negative where a score is unreadable, and the fault that such a score is."""
-    unreadable = -2 if reading.ignore_index == -1 else -1
-    if scores.itemsize == 1:
-        scores = scores.to(torch.bfloat16)  # holds every 8-bit float
-    if scores.shape[1] > 1 and not reading.multilabel:
-        return kernels.argmax_labels(scores, unreadable)[:, None], Fault.NAN_SCORE
-    if reading.from_logits:
-        return kernels.threshold_labels(scores, _logit(reading.threshold), False, unreadable), Fault.NAN_SCORE
-    return kernels.threshold_labels(scores, reading.threshold, True, unreadable), Fault.PROBABILITY
+def _unreadable(config: Config) -> int:
+    return -2 if config.ignore_index == -1 else -1
+
+
+def winning_labels(preds: Tensor, config: Config) -> Tensor:
+    """Class scores as (N, 1, ...) labels, negative where one is NaN. Any other prediction as it is."""
+    if config.multilabel or preds.shape[1] == 1:
+        return preds
+    if preds.itemsize > 1:
+        return kernels.argmax_labels(preds, _unreadable(config))[:, None]
+    # bfloat16 holds every 8-bit float. In strips, the copy stays as small as a few label maps.
+    strips = preds.chunk(1 + preds.shape[1] // 8, dim=-2)
+    return torch.cat([winning_labels(strip.to(torch.bfloat16), config) for strip in strips], dim=-2)
+
+
+def _cut(scores: Tensor, config: Config) -> Tensor:
+    """Binary labels, negative where a score is unreadable."""
+    cut = _logit(config.threshold) if config.from_logits else config.threshold
+    scores = scores.to(torch.bfloat16) if scores.itemsize == 1 else scores
+    return kernels.threshold_labels(scores, cut, not config.from_logits, _unreadable(config))
 
 
 def _whole_labels(target: Tensor, log: FaultLog) -> Tensor:
-    if log.reading.validate_args:
-        # The fraction of an infinity is NaN, which is not 0 either.
-        log.report(Fault.FRACTIONAL_TARGET, target.frac().count_nonzero(), lambda: target[target.frac() != 0])
+    target = target.to(torch.bfloat16) if target.itemsize == 1 else target
+    exact_below = 2 / torch.finfo(target.dtype).eps
+
+    def bad() -> Tensor:
+        fractional = target.frac() != 0  # The fraction of an infinity is NaN, which is not 0 either.
+        if (log.config.label_count or math.inf) <= exact_below:
+            return fractional
+        return fractional | ((target.abs() >= exact_below) & _counted(target, log.config))
+
+    if log.config.validate_args:
+        log.report(Fault.FRACTIONAL_TARGET, bad().any()[None].long(), lambda _: _found(target, bad(), target))
     return target.long()
 
 
-def _counted(labels: Tensor, reading: Reading) -> Tensor:
-    if reading.ignore_index is None:
+def _found(values: Tensor, bad: Tensor, target: Tensor) -> Found:
+    values = values.double() if values.is_floating_point() else values.long()
+    return Found(values[bad][0].item(), values, target)
+
+
+def _counted(labels: Tensor, config: Config) -> Tensor:
+    if config.ignore_index is None:
         return torch.ones_like(labels, dtype=torch.bool)
-    return labels.long() != reading.ignore_index
+    return labels.long() != config.ignore_index
 
 
-def _out_of_range(labels: Tensor, reading: Reading) -> Tensor:
-    return ((labels.long() < 0) | (labels.long() >= (reading.label_count or 2**31))) & _counted(labels, reading)
+def _out_of_range(labels: Tensor, config: Config) -> Tensor:
+    return ((labels.long() < 0) | (labels.long() >= (config.label_count or 2**31))) & _counted(labels, config)
 
 
 def _id_dtype(preds: Tensor, target: Tensor, void: int) -> torch.dtype:
@@ -58,31 +81,37 @@ def _id_dtype(preds: Tensor, target: Tensor, void: int) -> torch.dtype:
     return next(narrow, torch.int64)
 
 
-def label_maps(arranged: Arranged, log: FaultLog) -> tuple[Tensor, Tensor]:
-    """Two contiguous (N, references, channels, ...) maps: codes, or with ``any_ids`` ids."""
-    given, target, reading = *arranged, log.reading
-    preds, fault = (given, Fault.PREDICTED_LABEL)
-    if given.is_floating_point():
-        preds, fault = _labels_of_scores(given, reading)
+def label_maps(given: Tensor, preds: Tensor, target: Tensor, log: FaultLog) -> tuple[Tensor, Tensor]:
+    """Two contiguous (N, references, channels, ...) maps: codes, or with ``any_ids`` ids.
+
+    ``given`` and ``target`` are as in ``Arranged``, and ``preds`` are the former's ``winning_labels``.
+    """
+    config = log.config
+    fault = Fault.NAN_SCORE if given.is_floating_point() else Fault.PREDICTED_LABEL
+    if preds.is_floating_point():
+        preds, fault = _cut(preds, config), Fault.NAN_SCORE if config.from_logits else Fault.PROBABILITY
     if target.is_floating_point():
         target = _whole_labels(target, log)
 
-    def bad_preds() -> Tensor:
-        return _out_of_range(preds, reading)[:, None] & _counted(target, reading)
+    def find(kind: Fault) -> Found:
+        if kind == Fault.TARGET_LABEL:
+            return _found(target, _out_of_range(target, config), target)
+        bad = _out_of_range(preds, config)[:, None] & _counted(target, config)
+        return _found(given, bad.any(dim=1).expand_as(given), target)
 
-    def pred_culprits() -> Tensor:
-        return (given if given.is_floating_point() else given.long())[bad_preds().any(dim=1).expand_as(given)]
-
-    if reading.label_count is None:
-        if given.is_floating_point() and reading.validate_args:
-            log.report(fault, bad_preds().count_nonzero(), pred_culprits)
-        dtype = _id_dtype(preds, target, reading.ignore_index or 0)
+    if config.label_count is None:
+        if given.is_floating_point() and config.validate_args:
+            unreadable = (preds == _unreadable(config))[:, None] & _counted(target, config)
+            log.report(fault, unreadable.any()[None].long(), find)
+        dtype = _id_dtype(preds, target, config.ignore_index or 0)
         return preds.to(dtype)[:, None].expand_as(target).contiguous(), target.to(dtype).contiguous()
 
-    pred_codes, target_codes, faults = kernels.encode_labels(
-        preds, target.flatten(0, 1), reading.label_count, reading.ignore_index
+    pred_codes, target_codes, counts = kernels.encode_labels(
+        preds, target.flatten(0, 1), config.label_count, config.ignore_index
     )
-    in_preds, in_target = faults.unbind()
-    log.report(Fault.TARGET_LABEL, in_target, lambda: target.long()[_out_of_range(target, reading)])
-    log.report(fault, in_preds, pred_culprits)
+    if fault == Fault.PREDICTED_LABEL:
+        log.report(fault, counts, find)
+    else:
+        log.report(Fault.TARGET_LABEL, counts[1:], find)
+        log.report(fault, counts[:1], find)
     return pred_codes.view(target.shape), target_codes.view(target.shape)

@@ -1,13 +1,13 @@
 """The few primitives that touch every pixel.
 
-``plain`` defines each one in torch, with its contract. ``cpu`` (numba) and ``cuda`` (Triton) hold tuned
+``plain`` defines each one in torch, with its contract. ``cpu`` (numba) and ``cuda`` (Triton) may hold tuned
 functions of the same name in a module of the same name.
 
 Label maps are contiguous, and (N, H, W) or (N, D, H, W). With ``classes`` given they hold the codes of
 ``encode_labels``: a class, ``classes`` for "no class", or ``classes + 1`` for void in both maps.
 """
 
-from torchseg_metrics._kernels.dispatch import backend
+from torchseg_metrics._kernels.paths import backend
 from torchseg_metrics._kernels.plain.blocks import block_sums
 from torchseg_metrics._kernels.plain.counts import class_counts
 from torchseg_metrics._kernels.plain.distances import edge_matches, nearest_distances

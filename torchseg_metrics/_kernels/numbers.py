@@ -1,10 +1,13 @@
 """Dtypes and constants that are safe on every device."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 
 import torch
 from torch import Tensor
+
+from torchseg_metrics._kernels.paths import is_capturing
+
+_MAX_FILLS = 4
 
 
 def wide_float(device: torch.device) -> torch.dtype:
@@ -17,18 +20,19 @@ def widen(values: Tensor) -> Tensor:
     return values.to(wide_float(values.device))
 
 
-def _filled(values: tuple[float, ...], device: torch.device) -> Tensor:
+def repeated(row: Sequence[float], count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """(count, len(row)) copies of some host numbers, without waiting for the device.
+
+    Nothing is cached: a tensor made while a CUDA graph warms up would live in that graph's memory.
+    """
     if device.type == "cpu":
-        return torch.tensor(values, dtype=torch.float64, device=device)
-    # Filling, unlike copying from the host, neither waits for the device nor breaks a CUDA graph.
-    return torch.stack([torch.full((), value, dtype=wide_float(device), device=device) for value in values])
-
-
-_cached = lru_cache(maxsize=256)(_filled)
-
-
-def constant(values: Sequence[float], device: torch.device) -> Tensor:
-    """A few host numbers as a read-only vector on the device."""
-    # A graph must own what it reads, and what is filled during capture holds nothing until a replay.
-    capturing = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
-    return (_filled if capturing else _cached)(tuple(values), device)
+        return torch.tensor(row, dtype=dtype, device=device).expand(count, -1).contiguous()
+    others = [(column, value) for column, value in enumerate(row) if value != row[0]]
+    # A graph would read the host's copy at every replay, long after it is gone.
+    if len(others) > _MAX_FILLS and device.type == "cuda" and not is_capturing(device):
+        pinned = torch.tensor(row, dtype=dtype, device="cpu").pin_memory()
+        return pinned.to(device, non_blocking=True).repeat(count, 1)
+    rows = torch.full((count, len(row)), row[0], dtype=dtype, device=device)
+    for column, value in others:
+        rows[:, column].fill_(value)
+    return rows

@@ -1,9 +1,13 @@
 """The one reading of grey images."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
+from torchseg_metrics._inputs.sample import SAMPLE_SIZES, sample_labels
 from torchseg_metrics._inputs.shapes import plain_tensor
+from torchseg_metrics._kernels import paths
 from torchseg_metrics._kernels.numbers import widen
 
 
@@ -26,3 +30,10 @@ def grey_batch(images: Tensor) -> Tensor:
     if images.dtype == torch.bool:
         return images.contiguous()
     return widen(images) if images.is_floating_point() else images.long()
+
+
+def on_binary(work: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """``work`` of bool images as uint8, which runs tuned kernels. On a card it is first checked on built-in ones."""
+    device, subject = images.device, getattr(work, "func", work)
+    paths.verify(device, subject, lambda: [work((sample_labels(SAMPLE_SIZES[2], 2)[0]).to(device, torch.uint8))])
+    return work(images.to(torch.uint8))

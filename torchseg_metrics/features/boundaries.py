@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor
 
-from torchseg_metrics._inputs import FaultLog, Reading, read_batch
+from torchseg_metrics._inputs import Config, Reader
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics.features._grey import image_batch
+
+
+def _boundaries(reader: Reader) -> list[Tensor]:
+    return [(reader.batch(0).edge_flags()[1] & BETWEEN_LABELS).to(torch.bool)]
 
 
 def boundary_map(labels: Tensor, *, ignore_index: int | None = None, spatial_dims: int = 2) -> Tensor:
@@ -24,8 +28,8 @@ def boundary_map(labels: Tensor, *, ignore_index: int | None = None, spatial_dim
         >>> boundary_map(torch.tensor([[7, 7, 255, 3, 3]]), ignore_index=255).int()
         tensor([[[0, 1, 0, 1, 0]]], dtype=torch.int32)
     """
-    reading = Reading(ignore_index=ignore_index, spatial_dims=spatial_dims, any_ids=True)
+    config = Config(ignore_index=ignore_index, spatial_dims=spatial_dims, any_ids=True)
     labels = image_batch("labels", labels, spatial_dims)
-    as_preds = labels.long() if labels.is_floating_point() else labels
-    (pairs,), _ = read_batch(as_preds, labels, None, FaultLog(reading, at_once=True))
-    return (pairs.edge_flags()[1] & BETWEEN_LABELS).to(torch.bool)
+    reader = Reader(labels.long() if labels.is_floating_point() else labels, labels, None, config, at_once=True)
+    reader.verify("boundary_map", _boundaries)
+    return _boundaries(reader)[0]

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs.pairs import whole_extents
+from torchseg_metrics._inputs.batch import whole_extents
 from torchseg_metrics._kernels.hog_rule import BINS, EPSILON
 from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics._kernels.plain.edges import positions
 from torchseg_metrics._kernels.plain.hog import CELL, cell_grid, gradients
-from torchseg_metrics.features._grey import grey_batch
+from torchseg_metrics.features._grey import grey_batch, on_binary
 
 
 def _grey_cells(images: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def _grey_cells(images: Tensor) -> Tensor:
 
 def _binary_cells(images: Tensor) -> Tensor:
     """The same, from counts of the four directions: -90, 0, -45 and 45 degrees."""
-    counts = widen(kernels.gradient_counts(images.to(torch.uint8), whole_extents(images)))
+    counts = widen(kernels.gradient_counts(images, whole_extents(images)))
     cells = counts.new_zeros(len(images), *counts.shape[2:], BINS)
     for direction, (index, length) in enumerate([(0, 1), (4, 1), (2, math.sqrt(2)), (6, math.sqrt(2))]):
         cells[..., index] = counts[:, direction] * length
@@ -54,6 +54,6 @@ def hog(images: Tensor) -> Tensor:
         tensor([0.2500, 0.2500, 0.2500, 0.2500])
     """
     images = grey_batch(images)
-    cells = _binary_cells(images) if images.dtype == torch.bool else _grey_cells(images)
+    cells = on_binary(_binary_cells, images) if images.dtype == torch.bool else _grey_cells(images)
     blocks = cells.unfold(1, 2, 1).unfold(2, 2, 1).movedim(3, -1).flatten(3)
     return ((blocks + EPSILON) / (blocks.sum(dim=-1, keepdim=True) + EPSILON)).float()

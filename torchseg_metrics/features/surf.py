@@ -1,20 +1,21 @@
 """SURF keypoints, orientations and descriptors (Bay et al. 2008; the HOSUR paper's eqs. 7-10)."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from torchseg_metrics import _kernels as kernels
+from torchseg_metrics._inputs.batch import whole_extents
 from torchseg_metrics._inputs.checks import distance, whole_number
-from torchseg_metrics._inputs.pairs import whole_extents
 from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics._kernels.plain.surf import BoxSums, find_keypoints, haar_sums
 from torchseg_metrics._kernels.surf_layout import RESPONSE_THRESHOLD, SAMPLES, haar_radius, sample_offset
-from torchseg_metrics.features._grey import grey_batch
+from torchseg_metrics.features._grey import grey_batch, on_binary
 from torchseg_metrics.features.patches import PatchDescriptor
 
-MOST_KEYPOINTS = 2**14
+MAX_KEYPOINTS = 2**14
 
 _ORIENTATION_RADIUS, _ORIENTATION_SIGMA = 6, 2
 _SECTORS, _SECTORS_PER_WINDOW = 72, 12
@@ -22,9 +23,13 @@ _SECTORS, _SECTORS_PER_WINDOW = 72, 12
 
 def keypoint_count(max_keypoints: int) -> int:
     """``max_keypoints``, checked."""
-    if whole_number("max_keypoints", max_keypoints, least=1) > MOST_KEYPOINTS:
-        raise ValueError(f"max_keypoints is at most {MOST_KEYPOINTS}, got {max_keypoints}.")
+    if whole_number("max_keypoints", max_keypoints, least=1) > MAX_KEYPOINTS:
+        raise ValueError(f"max_keypoints is at most {MAX_KEYPOINTS}, got {max_keypoints}.")
     return int(max_keypoints)
+
+
+def _binary_keypoints(count: int, threshold: float, images: Tensor) -> Tensor:
+    return kernels.boundary_keypoints(images, whole_extents(images), count, threshold)
 
 
 def surf_keypoints(images: Tensor, *, max_keypoints: int = 128, threshold: float = RESPONSE_THRESHOLD) -> Tensor:
@@ -51,10 +56,9 @@ def surf_keypoints(images: Tensor, *, max_keypoints: int = 128, threshold: float
         keypoint_count(max_keypoints),
         distance("threshold", threshold),
     )
-    extents = whole_extents(images)
     if images.dtype == torch.bool:
-        return kernels.boundary_keypoints(images.to(torch.uint8), extents, count, threshold)
-    return find_keypoints(images, extents, count, threshold)
+        return on_binary(partial(_binary_keypoints, count, threshold), images)
+    return find_keypoints(images, whole_extents(images), count, threshold)
 
 
 def _checked_keypoints(keypoints: Tensor, images: Tensor) -> Tensor:

@@ -4,12 +4,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from torchseg_metrics import __version__
+from torchseg_metrics.core.statistics import MIN_IMAGES, Reduction, Series, intervals, swap_test
 from torchseg_metrics.files.output import check_destinations, finite, json_text, write_whole
 from torchseg_metrics.files.pairing import listing, name_key
 from torchseg_metrics.files.report import FORMAT_VERSION, Report
-from torchseg_metrics.functional.means import mean_of_ratios, percentile_interval, resampled_sums
+from torchseg_metrics.files.tallies import flattened, mean_of
+from torchseg_metrics.files.wording import TOO_FEW_IMAGES
 
 # The others say how predictions were read, which may be just what is being compared.
 _SETTINGS_THAT_MUST_MATCH = (
@@ -33,15 +36,17 @@ class Difference:
         difference: `b - a`.
         interval: The ends of the difference's bootstrap interval.
         higher_is_better: The measure's direction.
-        better: `"a"` or `"b"`, or None if the interval holds 0 or is undefined.
+        better: `"a"` or `"b"`, or None if the difference may be chance.
+        p_value: How often equally good models would differ at least as much.
     """
 
     a: float | None
     b: float | None
     difference: float | None
     interval: list[float | None]
-    higher_is_better: bool
+    higher_is_better: bool | None
     better: str | None
+    p_value: float | None = None
 
 
 @dataclass(frozen=True)
@@ -69,16 +74,16 @@ class Comparison:
 def compare(
     a: Report | str | Path, b: Report | str | Path, *, level: float = 0.95, resamples: int = 1000, seed: int = 0
 ) -> Comparison:
-    """Each measure in `b` less its value in `a`, with a paired bootstrap interval.
+    """Each measure in `b` less its value in `a`, with a paired bootstrap interval and a paired permutation test.
 
     Images are paired by name. Each resample draws the same images from both reports, and redoes the
-    measure's own reduction, so a pooled IoU stays pooled.
+    measure's own reduction, so a pooled IoU stays pooled. The test names the better report.
 
     Args:
         a: A report, or the path of its JSON.
         b: The same, for the same images.
-        level: The intervals' confidence level.
-        resamples: The number of bootstrap samples.
+        level: The confidence level of the intervals and of the test.
+        resamples: The number of bootstrap samples, and the most permutations.
         seed: Fixes the draws.
     """
     if not 0 < level < 1 or resamples < 1:
@@ -92,27 +97,42 @@ def compare(
     if not keys:
         raise ValueError("The reports have no measure in common.")
 
-    differences = {}
+    differences, notes = {}, []
     for key in keys:
-        rows = torch.stack(first.ratios[key], 1), torch.stack(second.ratios[key], 1)[order]
-        value_a, value_b = (mean_of_ratios(*each.sum(0)) for each in rows)
-        drawn_a, drawn_b = (
-            mean_of_ratios(*resampled_sums(each, resamples=resamples, seed=seed).unbind(1)) for each in rows
+        one, other = ({name: each.measures[key][name] for name in ("class", "options")} for each in (first, second))
+        if one != other:
+            raise ValueError(f"The reports measure different things: {key} is {one} in A and {other} in B.")
+        measure = first._measure(key) or second._measure(key)
+        if measure is None and not first.measures[key]["is_mean"]:
+            notes.append(f"Left out: {key}, whose formula is not registered here. Compare from Python.")
+            continue
+        (rows_a, reduction), (rows_b, _) = (
+            flattened(each._tallies(key), mean_of if measure is None else measure.value) for each in (first, second)
         )
-        low, high = finite(percentile_interval(drawn_b - drawn_a, level).tolist()) if len(order) > 1 else (None, None)
-        higher = first.higher_is_better[key]
-        better = None
-        if low is not None and high is not None and (low > 0 or high < 0):
-            better = "b" if (low > 0) == higher else "a"
-        values = finite([value_a.item(), value_b.item(), (value_b - value_a).item()])
-        differences[key] = Difference(values[0], values[1], values[2], [low, high], higher, better)
+        differences[key] = _difference(
+            rows_a, rows_b[order], reduction, first.higher_is_better[key], level, resamples, seed
+        )
 
-    notes = []
     if lone := [key for key in first.summary | second.summary if key not in keys]:
         notes.append(f"In only one report: {', '.join(lone)}.")
     if first.settings.get("targets") != second.settings.get("targets"):
         notes.append("The reports name different targets: check that they are the same masks.")
+    if len(order) < MIN_IMAGES:
+        notes.append(TOO_FEW_IMAGES)
     return Comparison(differences, len(order), level, notes)
+
+
+def _difference(
+    a: Tensor, b: Tensor, reduction: Reduction, higher: bool | None, level: float, resamples: int, seed: int
+) -> Difference:
+    value_a, value_b = (reduction(rows.sum(dim=0, keepdim=True)).item() for rows in (a, b))
+    paired = Series(torch.stack([a, b], dim=1), lambda sums: reduction(sums[:, 1]) - reduction(sums[:, 0]))
+    ends, p_value = intervals([paired], level, resamples, seed)[0], swap_test(a, b, reduction, resamples, seed)
+    better = None
+    if higher is not None and p_value <= 1 - level + 1e-12:
+        better = "b" if (value_b > value_a) == higher else "a"
+    values = finite([value_a, value_b, value_b - value_a])
+    return Difference(values[0], values[1], values[2], finite(ends.tolist()), higher, better, finite(p_value))
 
 
 def _order_of(report: Report, *, like: Report) -> list[int]:

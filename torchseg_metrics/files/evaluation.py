@@ -2,9 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -15,15 +15,19 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from torchseg_metrics import __version__
-from torchseg_metrics._inputs import Reading
-from torchseg_metrics._inputs.checks import one_of, whole_number
+from torchseg_metrics._inputs import Config
+from torchseg_metrics._inputs.checks import one_of, usable_device, whole_number
+from torchseg_metrics.core.catalogue import default_keys
+from torchseg_metrics.core.measure import RATIO
+from torchseg_metrics.core.suite import named_entries
 from torchseg_metrics.files.modes import MODES, Mode
 from torchseg_metrics.files.output import finite
 from torchseg_metrics.files.pairing import pair_files, printable
 from torchseg_metrics.files.pictures import draw
 from torchseg_metrics.files.reading import PIXEL_BUDGET, Sample, Source
 from torchseg_metrics.files.report import Ratios, Report
-from torchseg_metrics.metrics import METRICS, SegmentationMetric, SegmentationSuite
+from torchseg_metrics.files.tallies import description
+from torchseg_metrics.metrics import MEASURES, Measure, SegmentationSuite
 
 
 def evaluate(
@@ -34,7 +38,7 @@ def evaluate(
     ignore_index: int | None = None,
     pred_suffix: str = "",
     target_suffix: str = "",
-    metrics: Sequence[str] | None = None,
+    metrics: Sequence[str | Measure] | Mapping[str, str | Measure] | None = None,
     spacing: float | Sequence[float] | None = None,
     tolerance: float | None = None,
     device: str | torch.device = "auto",
@@ -51,7 +55,7 @@ def evaluate(
         ignore_index: The targets' stored value for pixels to skip.
         pred_suffix: The ending of the predictions' names. Files without it are passed over.
         target_suffix: The same for the targets.
-        metrics: Keys such as `"iou"` and `"hd95"`. By default, every measure that applies.
+        metrics: Keys such as `"iou"` and `"hd95"`, or measures of your own. By default the standard ones that apply.
         spacing: The pixel size on each axis. By default a NIfTI header's, or else 1.
         tolerance: That of `surface_dice`, in the spacing's units.
         device: Where to score. By default, CUDA if there is any.
@@ -71,9 +75,7 @@ def evaluate(
     if ignore_index is not None:
         ignore_index = whole_number("ignore_index", ignore_index)
     chosen = make_mode(ignore_index, **options)
-    keys = None if metrics is None else [metrics] if isinstance(metrics, str) else list(dict.fromkeys(metrics))
-    for key in keys or ():
-        one_of("Each name in --metrics", key, METRICS)
+    measures = None if metrics is None else _measures(metrics)
     steps = None if spacing is None else np.asarray(spacing, float).squeeze().tolist()
     targets = [Path(target)] if isinstance(target, str | Path) else [Path(each) for each in target]
     if not targets:
@@ -81,7 +83,9 @@ def evaluate(
 
     pairs, notes = pair_files(Path(pred), targets, pred_suffix=pred_suffix, target_suffix=target_suffix)
     source = Source(pairs, chosen.pred_reader(), [chosen.target_reader() for _ in targets], options.get("level"))
-    scoring = _Scoring(chosen, keys, steps, tolerance, _device(device), whole_number("batch_size", batch_size, least=1))
+    scoring = _Scoring(
+        chosen, measures, steps, tolerance, usable_device(device), whole_number("batch_size", batch_size, least=1)
+    )
     with _progress_bar(len(pairs), progress) as show:
         # A second pass is needed only when a late file changes what the earlier ones mean.
         suite = scoring.run(source, show) or scoring.run(source, show, is_settled=True)
@@ -107,7 +111,7 @@ def evaluate(
 @dataclass(frozen=True)
 class _Scoring:
     mode: Mode
-    keys: list[str] | None
+    measures: dict[str, Measure] | None
     spacing: list[float] | float | None
     tolerance: float | None
     device: torch.device
@@ -133,22 +137,21 @@ class _Scoring:
         return None if in_doubt else suite
 
     def _suite(self, dims: int) -> SegmentationSuite:
-        members: dict[str, SegmentationMetric] = {}
-        options = {**self.mode.inputs, "spatial_dims": dims, "spacing": self.spacing}
-        options |= {"multi_reference": True, "keep_samples": True}
-        for key in METRICS if self.keys is None else self.keys:
-            measure = METRICS[key]().measure
-            if self.mode.partitions_only and not measure.is_partition:
-                refusal = "compares classes, and region ids are not classes. Use `binary` or `classes`."
-            elif measure.refusal(Reading(spatial_dims=dims)):
-                refusal = "is for 2D images, and these masks are 3D."
-            else:
-                own = {"tolerance": self.tolerance} if key == "surface_dice" and self.tolerance is not None else {}
-                members[key] = METRICS[key](**options, **own)
-                continue
-            if self.keys is not None:
+        config = Config(spatial_dims=dims, any_ids=self.mode.partitions_only)
+        measures = self.measures or {key: MEASURES[key] for key in default_keys(config)}
+        for key, measure in measures.items():
+            if (
+                refusal := "needs scores, and files are read as labels."
+                if measure.reads == "scores"
+                else measure.refusal(config)
+            ):
                 raise ValueError(f"{key} {refusal}")
-        return SegmentationSuite(members).to(self.device)
+        if "surface_dice" in measures and self.tolerance is not None:
+            measures = measures | {"surface_dice": replace(measures["surface_dice"], tolerance=self.tolerance)}  # type: ignore[call-arg]
+        options = {**self.mode.inputs, "spatial_dims": dims, "spacing": self.spacing}
+        # A rank that evaluates files does so alone, whatever process group it is in.
+        alone: dict[str, Any] = {"sync_on_compute": False, "distributed_available_fn": bool}
+        return SegmentationSuite(measures, multi_reference=True, keep_samples=True, **alone, **options).to(self.device)
 
     def _check_alike(self, sample: Sample, first: Sample) -> None:
         if len(sample.shape) != len(first.shape):
@@ -173,21 +176,25 @@ class _Scoring:
         suite.update(preds, targets, ids=[sample.pair.name for sample in batch], spacing=spacings or None)
 
 
+def _measures(metrics: Any) -> dict[str, Measure]:
+    is_list = isinstance(metrics, list | tuple) and all(isinstance(entry, str) for entry in metrics)
+    entries = named_entries(list(dict.fromkeys(metrics)) if is_list else metrics)
+    return {
+        name: entry if isinstance(entry, Measure) else MEASURES[one_of("Each name in --metrics", entry, MEASURES)]
+        for name, entry in entries.items()
+    }
+
+
 def _report(suite: SegmentationSuite, mode: Mode, settings: dict[str, Any], notes: list[str]) -> Report:
-    members = {key: metric for key, metric in suite.items() if isinstance(metric, SegmentationMetric)}
-    table = suite.samples()
-    names = table["id"]
+    values, table, ends, counts = suite.compute(), suite.samples(), suite.confidence_interval(), suite.empty_counts()
+    members = {key: metric for key, metric in suite._own().items() if not values[key].ndim}
     columns = {key: finite(table[key].tolist()) for key in members}
-    counts = suite.empty_counts()
+    ratios = {key: metric.sample_ratios() for key, metric in members.items() if metric.measure.has_ratios}
     return Report(
         version=__version__,
-        summary={key: finite(value.item()) for key, value in suite.compute().items()},
-        # One image resamples only to itself, which would read as certainty.
-        intervals={
-            key: finite(ends.tolist()) if len(names) > 1 else [None, None]
-            for key, ends in suite.confidence_interval().items()
-        },
-        higher_is_better={key: bool(metric.higher_is_better) for key, metric in members.items()},
+        summary={key: finite(values[key].item()) for key in members},
+        intervals={key: finite(ends[key].tolist()) for key in members},
+        higher_is_better={key: metric.higher_is_better for key, metric in members.items()},
         classes=mode.classes,
         per_class={
             key: finite(metric.compute_per_class().tolist()) for key, metric in members.items() if metric.has_class_axis
@@ -195,19 +202,20 @@ def _report(suite: SegmentationSuite, mode: Mode, settings: dict[str, Any], note
         empty_counts=None if counts is None else {kind: n.flatten().tolist() for kind, n in counts.items()},
         settings=settings,
         notes=notes,
-        images=[{"name": name} | {key: columns[key][row] for key in members} for row, name in enumerate(names)],
-        ratios={key: Ratios(*(half.double() for half in metric.sample_ratios())) for key, metric in members.items()},
+        images=[{"name": name} | {key: columns[key][row] for key in members} for row, name in enumerate(table["id"])],
+        ratios={key: Ratios(*(half.to(torch.float64, copy=True) for half in pair)) for key, pair in ratios.items()},
+        measures={key: description(metric.measure, len(metric.config.labels)) for key, metric in suite._own().items()},
+        rows={
+            key: {
+                name: rows.to(torch.float64, copy=True)
+                for name, rows in metric.sample_rows().items()
+                if name not in ("missed", "invented", *RATIO * (key in ratios))
+            }
+            for key, metric in members.items()
+        },
+        arrays={key: finite(value.tolist()) for key, value in values.items() if value.ndim},
+        _instances={key: metric.measure for key, metric in members.items()},
     )
-
-
-def _device(name: str | torch.device) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.zeros(1, device=name).item()
-    except Exception as error:  # Each back end has its own error for being absent.
-        raise ValueError(f"Cannot use --device {name}: {str(error).splitlines()[0]}") from error
-    return torch.device(name)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchseg_metrics._inputs import Reading
+from torchseg_metrics._inputs.config import checked_classes, checked_threshold
 from torchseg_metrics.files.binary import VOID, BinaryReader
 from torchseg_metrics.files.ids import ClassReader, RegionReader
 from torchseg_metrics.files.legends import read_class_names, read_colours
@@ -43,7 +43,7 @@ def binary(
     nonzero: bool = False,
     soft: bool = False,
 ) -> Mode:
-    threshold = Reading(threshold=threshold).threshold
+    threshold = checked_threshold(threshold)
     if nonzero and (from_logits or threshold != 0.5):
         raise ValueError("--nonzero reads ids, so it takes no --threshold or --from-logits.")
     reader = partial(BinaryReader, ignore_index=ignore_index, nonzero=nonzero, soft=soft)
@@ -84,7 +84,7 @@ def classes(
         raise ValueError("Say what the classes are with --num-classes, --labels, --colors or --class-names.")
     if len(ids) < 2:
         raise ValueError("There must be at least two classes, counting the background. For one, use `binary`.")
-    Reading(num_classes=len(ids))  # Refuses too many.
+    checked_classes(len(ids))
 
     if isinstance(names, list):
         if len(names) != len(ids):

@@ -7,7 +7,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,8 +15,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchseg_metrics.core.catalogue import default_ranking
+from torchseg_metrics.core.measure import RATIO
 from torchseg_metrics.files.output import check_destinations, finite, json_text, write_whole
 from torchseg_metrics.files.page import html_text
+from torchseg_metrics.files.tallies import description, rebuilt
+from torchseg_metrics.metrics import MEASURES, Measure, Rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +39,7 @@ _PLAIN_FIELDS = {
     "notes": list,
     "images": list,
 }
+_ADDED_FIELDS = "measures", "arrays"  # Reports of 0.1.0 lack these.
 
 
 class Ratios(NamedTuple):
@@ -61,13 +66,16 @@ class Report:
         notes: Files that were left over or absent.
         images: For each image, its `"name"` and its value for each measure.
         ratios: For each measure, what `compare` resamples.
+        measures: For each measure, its plain `"name"`, `"meaning"`, `"bounds"`, `"unit"`, `"pool"` and `"options"`.
+        rows: For each measure, whatever else its value needs of each image, by name.
+        arrays: The values that are no single number, such as a matrix, as nested lists.
         draw: Gives the error picture of the image with a name. A loaded report has none.
     """
 
     version: str
     summary: dict[str, float | None]
     intervals: dict[str, list[float | None]] = field(repr=False)
-    higher_is_better: dict[str, bool] = field(repr=False)
+    higher_is_better: dict[str, bool | None] = field(repr=False)
     classes: list[str] | None = field(repr=False)
     per_class: dict[str, list[float | None]] = field(repr=False)
     empty_counts: dict[str, list[int]] | None = field(repr=False)
@@ -76,10 +84,27 @@ class Report:
     images: list[dict[str, Any]] = field(repr=False)
     ratios: dict[str, Ratios] = field(repr=False, compare=False)
     draw: Callable[[str], "Figure"] | None = field(default=None, repr=False, compare=False)
+    measures: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    rows: dict[str, dict[str, Tensor]] = field(default_factory=dict, repr=False, compare=False)
+    arrays: dict[str, list[Any]] = field(default_factory=dict, repr=False)
+    _instances: dict[str, Measure] = field(default_factory=dict, repr=False, compare=False)
 
-    def worst(self, k: int, by: str = "iou") -> list[tuple[str, float]]:
-        """The names and values of the `k` worst images by one measure, worst first."""
-        if by not in self.summary:
+    def _measure(self, key: str) -> Measure | None:
+        return self._instances.get(key) or rebuilt(self.measures[key])
+
+    def _tallies(self, key: str) -> Rows:
+        """Each image's tally, as the measure's own reduction takes it."""
+        rows, measure = dict(self.rows.get(key, {})), self._measure(key)
+        if key in self.ratios:
+            columns = self.ratios[key].numerators.shape[2:] if measure is None or measure.has_classes else ()
+            halves = (half.reshape(len(half), *self.measures[key]["axes"], *columns) for half in self.ratios[key])
+            rows |= zip(RATIO, halves, strict=True)
+        return rows
+
+    def worst(self, k: int, by: str | None = None) -> list[tuple[str, float]]:
+        """The names and values of the `k` worst images by one measure, by default IoU or else the first."""
+        by = by or default_ranking(self.summary)
+        if by is None or by not in self.summary:
             raise ValueError(f"The report has no measure {by!r}. It has {', '.join(self.summary)}.")
         scored = [(image["name"], image[by]) for image in self.images if image[by] is not None]
         return sorted(scored, key=lambda item: item[1], reverse=not self.higher_is_better[by])[:k]
@@ -116,13 +141,35 @@ class Report:
         names = {str(image["name"]) for image in content["images"]}
         if not names or len(names) != len(content["images"]):
             raise ValueError("its images are not one or more, each with its own name")
-        ratios = {}
+        ratios, rows = {}, {}
         for key in content["summary"]:
-            entry = content["ratios"][key]
-            if entry["shape"][0] != len(names) or key not in content["higher_is_better"]:
+            stored = content.get("rows", {}).get(key, {})
+            rows[key] = {name: _unpacked(entry["values"], entry["shape"]) for name, entry in stored.items()}
+            if not stored or key in content["ratios"]:
+                entry = content["ratios"][key]
+                images, parts, columns = entry["shape"]
+                ratios[key] = Ratios(*(_unpacked(entry[half], [images, parts, columns]) for half in Ratios._fields))
+            lengths = {len(values) for values in (*rows[key].values(), *ratios.get(key, ()))}
+            if lengths != {len(names)} or key not in content["higher_is_better"]:
                 raise ValueError(f"its entries for {key!r} do not match its images")
-            ratios[key] = Ratios(*(_unpacked(entry[half], entry["shape"]) for half in Ratios._fields))
-        return cls(**{name: content[name] for name in _PLAIN_FIELDS}, ratios=ratios)
+        added = {name: dict(content.get(name, {})) for name in _ADDED_FIELDS}
+        report = cls(**{name: content[name] for name in _PLAIN_FIELDS}, **added, ratios=ratios, rows=rows)  # type: ignore[arg-type]
+        if "measures" not in content:
+            _describe_first_release(report)
+        return report
+
+
+def _describe_first_release(report: Report) -> None:
+    """Add what reports of 0.1.0 lack. Their measures are built-in ones, with no option but the tolerance."""
+    for key in report.summary:
+        measure = MEASURES[key]
+        if key == "surface_dice" and report.settings.get("tolerance") is not None:
+            measure = replace(measure, tolerance=report.settings["tolerance"])  # type: ignore[call-arg]
+        report.measures[key] = description(measure, len(report.classes or [0]))
+    if "block_error" in report.summary:
+        # Which image had a class was not stored, but which classes no image had was.
+        seen = [value is not None for value in report.per_class.get("block_error", [0])]
+        report.rows["block_error"] = {"seen": torch.tensor(seen, dtype=torch.float64).expand(len(report.images), -1)}
 
 
 def _json_text(report: Report) -> str:
@@ -130,8 +177,13 @@ def _json_text(report: Report) -> str:
         key: {"shape": list(pair.numerators.shape)} | {half: _packed(rows) for half, rows in pair._asdict().items()}
         for key, pair in report.ratios.items()
     }
-    plain = {name: getattr(report, name) for name in _PLAIN_FIELDS}
-    return json_text({"format_version": FORMAT_VERSION, **plain, "ratios": ratios})
+    rows = {
+        key: {name: {"shape": list(values.shape), "values": _packed(values)} for name, values in own.items()}
+        for key, own in report.rows.items()
+        if own
+    }
+    plain = {name: getattr(report, name) for name in (*_PLAIN_FIELDS, *_ADDED_FIELDS)}
+    return json_text({"format_version": FORMAT_VERSION, **plain, "ratios": ratios, "rows": rows})
 
 
 def _packed(values: Tensor) -> str:
@@ -139,12 +191,11 @@ def _packed(values: Tensor) -> str:
 
 
 def _unpacked(text: str, shape: list[int]) -> Tensor:
-    images, parts, columns = shape
     stream = zlib.decompressobj()
     content = stream.decompress(base64.b64decode(text), 8 * max(math.prod(shape), 0) + 1)
     if not stream.eof:
         raise ValueError("its ratios are damaged")
-    return torch.from_numpy(np.frombuffer(content, "<f8").astype(np.float64).reshape(images, parts, columns))
+    return torch.from_numpy(np.frombuffer(content, "<f8").astype(np.float64).reshape(shape))
 
 
 def _csv_text(report: Report) -> str:
@@ -152,8 +203,9 @@ def _csv_text(report: Report) -> str:
     rows = [[_inert(image["name"]), *(image[key] for key in report.summary)] for image in report.images]
     for key in report.per_class:
         header += [f"{key}/{name}" for name in report.classes or ()]
-        numerators, denominators = report.ratios[key]
-        for row, values in zip(rows, finite((numerators / denominators).nanmean(1).float().tolist()), strict=True):
+        if (measure := report._measure(key)) is None:
+            raise ValueError(f"The classes' columns need the measure {key}: register it before writing the CSV.")
+        for row, values in zip(rows, finite(measure.class_values(report._tallies(key)).float().tolist()), strict=True):
             row += values
     text = io.StringIO()
     # Quoted, because a spreadsheet may take a semicolon or a tab in a name for the start of a cell.

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from torchseg_metrics.files.comparison import Comparison
 from torchseg_metrics.files.report import Report
-from torchseg_metrics.files.wording import direction, empty_text, interval, number
+from torchseg_metrics.files.wording import direction, empty_text, interval, lacking_intervals, number
 
 _CLASS_COLUMNS = ("iou", "dice", "hd95")
 
@@ -31,7 +31,7 @@ def print_report(report: Report) -> None:
     ]
     _print_table(["Measure", "Better", "Value", "95% interval"], rows)
     counted = f" {empty_text(report.empty_counts)}" if report.empty_counts else ""
-    _print_lines([f"{_images(len(report.images))}.{counted}", *report.notes])
+    _print_lines([f"{_images(len(report.images))}.{counted}", *lacking_intervals(report), *report.notes])
 
 
 def print_comparison(comparison: Comparison) -> None:
@@ -40,12 +40,14 @@ def print_comparison(comparison: Comparison) -> None:
             key,
             *map(number, (each.a, each.b, each.difference)),
             interval(each.interval),
+            number(each.p_value),
             (each.better or "-").upper(),
         ]
         for key, each in comparison.differences.items()
     ]
-    _print_table(["Measure", "A", "B", "B - A", f"{100 * comparison.level:g}% interval", "Better"], rows)
-    closing = f"{_images(comparison.images)}, paired by name. A report is called better where the interval excludes 0."
+    _print_table(["Measure", "A", "B", "B - A", f"{100 * comparison.level:g}% interval", "p", "Better"], rows)
+    closing = f"{_images(comparison.images)}, paired by name. "
+    closing += f"A report is called better where p is at most {1 - comparison.level:g}."
     _print_lines([closing, *comparison.notes])
 
 

@@ -1,6 +1,14 @@
 """How results read, in the terminal and on the page alike."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from torchseg_metrics.core.statistics import MIN_IMAGES
+
+if TYPE_CHECKING:
+    from torchseg_metrics.files.report import Report
+
+TOO_FEW_IMAGES = f"Fewer than {MIN_IMAGES} images are too few for an interval, or to tell two models apart."
 
 
 def number(value: float | None) -> str:
@@ -13,8 +21,18 @@ def interval(ends: Sequence[float | None]) -> str:
     return "n/a" if None in ends else " to ".join(map(number, ends))
 
 
-def direction(higher_is_better: bool) -> str:
-    return "higher" if higher_is_better else "lower"
+def lacking_intervals(report: "Report") -> list[str]:
+    """Why some values have no interval, if any has none."""
+    lacking = [key for key, value in report.summary.items() if value is not None and None in report.intervals[key]]
+    if not lacking:
+        return []
+    if len(report.images) < MIN_IMAGES:
+        return [TOO_FEW_IMAGES]
+    return [f"Defined on fewer than {MIN_IMAGES} images, too few for an interval: {', '.join(lacking)}."]
+
+
+def direction(higher_is_better: bool | None) -> str:
+    return {True: "higher", False: "lower", None: "neither"}[higher_is_better]
 
 
 def empty_text(counts: Mapping[str, Sequence[int]]) -> str:

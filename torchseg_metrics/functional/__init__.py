@@ -1,14 +1,16 @@
-"""Every measure as a function of ``(preds, target, **options)`` that scores each image, in float32.
+"""Every measure as a function of `(preds, target, **options)` that scores each image, in float32.
 
 An undefined score is NaN. With several references, an image's score is the mean over them.
 """
 
 from torchseg_metrics._inputs import InputOptions
-from torchseg_metrics.functional.block import BlockOptions, block_error, block_error_map, block_error_parts
-from torchseg_metrics.functional.boundary import boundary_f1, boundary_iou
-from torchseg_metrics.functional.contour import boundary_displacement_error, contour_f1
-from torchseg_metrics.functional.hog_surf import HosurOptions, hosur, hosur_parts
-from torchseg_metrics.functional.overlap import (
+from torchseg_metrics.core.scorer import score_images
+from torchseg_metrics.functional import means as means
+from torchseg_metrics.measures.block import BlockOptions, block_error, block_error_map, block_error_parts
+from torchseg_metrics.measures.boundary import boundary_f1, boundary_iou
+from torchseg_metrics.measures.contour import boundary_displacement_error, contour_f1
+from torchseg_metrics.measures.hosur import HosurOptions, hosur, hosur_parts
+from torchseg_metrics.measures.overlap import (
     dice,
     empty_counts,
     false_alarm_rate,
@@ -16,7 +18,7 @@ from torchseg_metrics.functional.overlap import (
     miss_rate,
     pixel_accuracy,
 )
-from torchseg_metrics.functional.partition import (
+from torchseg_metrics.measures.partition import (
     global_consistency_error,
     local_consistency_error,
     object_consistency_error,
@@ -25,7 +27,7 @@ from torchseg_metrics.functional.partition import (
     variation_of_information,
     variation_of_information_parts,
 )
-from torchseg_metrics.functional.surface import average_surface_distance, hausdorff_distance, surface_dice
+from torchseg_metrics.measures.surface import average_surface_distance, hausdorff_distance, surface_dice
 
 __all__ = [
     "BlockOptions",
@@ -52,6 +54,7 @@ __all__ = [
     "object_consistency_error",
     "pixel_accuracy",
     "probabilistic_rand_index",
+    "score_images",
     "segmentation_covering",
     "surface_dice",
     "variation_of_information",

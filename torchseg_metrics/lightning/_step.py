@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._inputs import Images, Spacing
-from torchseg_metrics.metrics._ids import Ids
+from torchseg_metrics.core.ids import Ids
 
 
 class Step(NamedTuple):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchseg_metrics.core import ids as image_ids
+from torchseg_metrics.core.ids import Id, Ids
+from torchseg_metrics.core.state import appended
 from torchseg_metrics.lightning._ranks import from_all_ranks
-from torchseg_metrics.metrics import _ids
-from torchseg_metrics.metrics._ids import Ids
-from torchseg_metrics.metrics._state import append_joined
 from torchseg_metrics.plots._scenes import Scenes, joined
 
 
@@ -39,7 +39,7 @@ class WorstImages:
     def add(self, scores: Tensor, ids: Ids | None, read: Callable[[], Iterable[Scenes]]) -> None:
         """Offer a batch, with its (N,) scores. ``read`` gives its scenes, if they are needed."""
         first, self._seen = self._seen, self._seen + len(scores)
-        append_joined(self._ids, _ids.pack(ids, len(scores)))
+        self._ids = appended(self._ids, image_ids.pack(ids, len(scores)))
         badness = (scores * self._sign).nan_to_num(-math.inf)
         is_full = self.held is not None and len(self.held.badness) == self.count
         # On the CPU, looking costs nothing.
@@ -55,10 +55,10 @@ class WorstImages:
             self.held = new
 
     def collect(self, rank: int) -> list[tuple[str, float, Scenes]]:
-        """The name, score and scene of the worst images on any rank, each id once, and let go of them."""
+        """The name, score and scene of the worst images on any rank, and let go of them."""
         held, self.held = self.held, None
         own = zip(held.badness.tolist(), held.numbers.tolist(), strict=True) if held else ()
-        ids = _ids.unpack(self._ids)
+        ids = image_ids.unpack(self._ids)
         offers = from_all_ranks([(badness, number, ids[number]) for badness, number in own])
         ranked = sorted(
             (-badness, number, owner, place, name)
@@ -66,7 +66,12 @@ class WorstImages:
             for place, (badness, number, name) in enumerate(entries)
             if badness > -math.inf
         )
-        chosen = [ranked[place] for place in _ids.first_occurrences([entry[-1] for entry in ranked])[: self.count]]
+        # A sampler's padding shows as another rank's image with the same id and score.
+        owners: dict[tuple[Id | None, float], int] = {}
+        chosen = [
+            each for each in ranked if each[4] is None or owners.setdefault((each[4], each[0]), each[2]) == each[2]
+        ]
+        chosen = chosen[: self.count]
         # Pixels travel only for the chosen. Indexing with a tensor copies them, where a view would send them all.
         mine = {
             place: held.scenes.take(torch.tensor([place])).cpu()

@@ -1,7 +1,7 @@
 """The callback."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
 from typing import Any, Literal, NamedTuple, Unpack
@@ -9,22 +9,24 @@ from typing import Any, Literal, NamedTuple, Unpack
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
-from torchmetrics import Metric
 
-from torchseg_metrics._inputs import FaultLog
-from torchseg_metrics._inputs.checks import one_of, whole_number
+from torchseg_metrics._inputs import Config, Reader
+from torchseg_metrics._inputs.checks import ClassNames, class_name_list, one_of, whole_number
 from torchseg_metrics._inputs.shapes import arrange
-from torchseg_metrics.functional.block import BlockMeasure
+from torchseg_metrics.core.catalogue import default_ranking
+from torchseg_metrics.core.class_value import ClassValue
+from torchseg_metrics.core.metric import DeclaredState, OtherOptions
+from torchseg_metrics.core.signatures import documented
+from torchseg_metrics.core.suite import Entries
 from torchseg_metrics.lightning._pictures import log_picture
 from torchseg_metrics.lightning._ranks import Shard, from_all_ranks
 from torchseg_metrics.lightning._step import read_step
 from torchseg_metrics.lightning._worst import WorstImages
+from torchseg_metrics.measures.block import BlockMeasure
 from torchseg_metrics.metrics import SegmentationSuite
-from torchseg_metrics.metrics._class_value import ClassValue
-from torchseg_metrics.metrics.base import MetricOptions
 from torchseg_metrics.plots._panels import draw_scenes
 from torchseg_metrics.plots._scenes import read_scenes
-from torchseg_metrics.plots._sheet import MOST_ROWS
+from torchseg_metrics.plots._sheet import MAX_ROWS
 
 Stage = Literal["val", "test"]
 
@@ -51,6 +53,7 @@ def _class_names(suite: SegmentationSuite) -> dict[int, str]:
     return {view.label: key.removeprefix(f"{keys[id(view.source)]}/") for key, view in views}
 
 
+@documented(implied=DeclaredState)
 class SegmentationEvaluator(Callback):
     """Scores every validation and test epoch, and logs the values and a picture of the worst images.
 
@@ -66,35 +69,43 @@ class SegmentationEvaluator(Callback):
         worst_images: Rows in the picture, up to 64, and so the most images that are held. 0 for no picture.
         worst_by: The member that ranks the images. By default ``"iou"``, or else the first.
         extract: Makes that dict from the step's outputs and its batch. It returns ``None`` to skip a batch.
-        per_class: As for the suite, like ``prefix``, ``postfix`` and ``options``. Not with a suite.
+        per_class: As for the suite, like ``prefix``, ``postfix`` and the options below. Not with a suite.
         class_names: As for the suite, and for the picture's legend.
         prefix: Comes after the stage. If it starts with ``val`` or ``test``, that word becomes the stage, so
             ``"val_"`` gives ``val_iou`` and ``test_iou``.
         postfix: As for the suite.
-        **options: As for the suite.
     """
 
     def __init__(
         self,
-        metrics: SegmentationSuite | Sequence[str | Metric] | Mapping[str, str | Metric] | None = None,
+        metrics: SegmentationSuite | Entries | None = None,
         *,
+        num_classes: int | None = None,
+        ignore_index: int | None = None,
         worst_images: int = 4,
         worst_by: str | None = None,
         extract: Callable[[Any, Any], Mapping[str, Any] | None] | None = None,
         per_class: bool = False,
-        class_names: Sequence[str] | None = None,
+        class_names: ClassNames | None = None,
         prefix: str | None = None,
         postfix: str | None = None,
-        **options: Unpack[MetricOptions],
+        **options: Unpack[OtherOptions],
     ) -> None:
         if not isinstance(metrics, SegmentationSuite):
             metrics = SegmentationSuite(
-                metrics, per_class=per_class, class_names=class_names, prefix=prefix, postfix=postfix, **options
+                metrics,
+                num_classes=num_classes,
+                ignore_index=ignore_index,
+                per_class=per_class,
+                class_names=class_names,
+                prefix=prefix,
+                postfix=postfix,
+                **options,
             )
-        elif options or per_class or prefix or postfix:
+        elif options or per_class or prefix or postfix or (num_classes, ignore_index) != (None, None):
             raise ValueError("Pass a suite or a suite's options, not both: the suite has its own already.")
-        if whole_number("worst_images", worst_images, least=0) > MOST_ROWS:
-            raise ValueError(f"worst_images is at most {MOST_ROWS}, got {worst_images}.")
+        if whole_number("worst_images", worst_images, least=0) > MAX_ROWS:
+            raise ValueError(f"worst_images is at most {MAX_ROWS}, got {worst_images}.")
         self._template, self._extract = deepcopy(metrics), extract
         self._template.reset()
         self._runs: dict[Stage, dict[int | None, _Run]] = {"val": {}, "test": {}}
@@ -103,16 +114,16 @@ class SegmentationEvaluator(Callback):
         own = self._template._own()
         if not own:
             raise ValueError("The suite needs a measure of this package, to tell how its inputs are read.")
-        self._by = one_of("worst_by", worst_by or self._template._default_ranking(), own)
-        self._new_worst = partial(WorstImages, int(worst_images), bool(own[self._by].higher_is_better))
+        self._by = one_of("worst_by", worst_by or default_ranking(own), own)
+        self._new_worst = partial(WorstImages, int(worst_images), bool(own[self._by].measure.higher_is_better))
         # Errors can be drawn if any member knows the classes; otherwise the picture shows regions.
-        self._reading = min((metric.reading for metric in (own[self._by], *own.values())), key=lambda r: r.any_ids)
+        self._config = min((metric.config for metric in (own[self._by], *own.values())), key=lambda r: r.any_ids)
         blocks = (metric.measure for metric in own.values() if isinstance(metric.measure, BlockMeasure))
         self._block = next(blocks, BlockMeasure())
-        classes = self._reading.num_classes
-        if class_names is not None and classes not in (None, len(class_names)):
-            raise ValueError(f"class_names needs {classes} names, one for each class; got {len(class_names)}.")
-        self._legend_names = self._keyed_classes if class_names is None else dict(enumerate(class_names))
+        self._legend_names = self._keyed_classes
+        if class_names is not None:
+            classes = self._config.num_classes or len(class_names)
+            self._legend_names = dict(enumerate(class_name_list(class_names, classes, self._config.ignore_index)))
 
     def suite(self, stage: Stage = "val", dataloader_idx: int = 0) -> SegmentationSuite:
         """The suite of the latest epoch, for its ``samples()``, ``worst()`` or ``confidence_interval()``."""
@@ -142,7 +153,7 @@ class SegmentationEvaluator(Callback):
         suite, worst, shard = self._run(stage, index, trainer)
         names = ids
         if ids is None:
-            images = sum(len(part.target) for part in arrange(preds, target, self._reading))
+            images = sum(len(part.target) for part in arrange(preds, target, self._config))
             names = indices = shard.indices(batch_idx, images)
             # Ids make the state grow, so only the batches that need them get them.
             if indices and (suite._own()[self._by].keep_samples or shard.repeated.intersection(indices)):
@@ -150,10 +161,12 @@ class SegmentationEvaluator(Callback):
         if not worst.count:
             suite.update(preds, target, ids=ids, spacing=spacing)
             return
-        scores = suite.update_and_score(preds, target, ids=ids, spacing=spacing)[self._by]
-        # The suite has checked the values, so this log is never read.
-        log = FaultLog(self._reading, at_once=False)
-        worst.add(scores, names, partial(read_scenes, preds, target, image, spacing, log))
+        readers: dict[Config, Reader] = {}
+        scores = suite._step(preds, target, {"ids": ids, "spacing": spacing}, ranked=[self._by], readers=readers)
+        if self._by in scores:
+            # The suite's reader has the winning classes already. It has checked the values, too.
+            reader = readers.get(self._config) or Reader(preds, target, spacing, self._config, at_once=False)
+            worst.add(scores[self._by], names, partial(read_scenes, reader, image))
 
     def _scalars(self, suite: SegmentationSuite) -> dict[str, Tensor]:
         scalars: dict[str, Tensor] = {}
@@ -186,9 +199,9 @@ class SegmentationEvaluator(Callback):
             if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
                 titles = [f"{name}: {self._by} {score:.4g}" for name, score, _ in chosen]
                 scenes = [scene for *_, scene in chosen]
-                classes = range(self._reading.num_classes or scenes[0].target.shape[1])
+                classes = range(self._config.num_classes or scenes[0].target.shape[1])
                 names = [self._legend_names.get(label, f"class {label}") for label in classes]
-                figure = draw_scenes(scenes, titles, self._reading, self._block, names)
+                figure = draw_scenes(scenes, titles, self._config, self._block, names)
                 log_picture(trainer, suite._set_name("worst_images") + suffix, figure, log_dir)
         if trainer.sanity_checking:
             self._runs[stage] = {}

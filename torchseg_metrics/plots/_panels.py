@@ -10,9 +10,10 @@ from matplotlib.figure import Figure
 from torch import Tensor
 from torchvision.utils import draw_segmentation_masks
 
-from torchseg_metrics._inputs import Pairs, Reading
+from torchseg_metrics._inputs import Batch, Config
+from torchseg_metrics._inputs.checks import ClassNames, class_name_list
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
-from torchseg_metrics.functional.block import BlockMeasure
+from torchseg_metrics.measures.block import BlockMeasure
 from torchseg_metrics.plots._scenes import Scenes
 from torchseg_metrics.plots._sheet import Colour, Legend, Row, filled, sheet
 
@@ -22,7 +23,7 @@ MISS = ((110, 180, 240), (8, 48, 140))
 FALSE_ALARM = ((255, 180, 90), (175, 35, 0))
 CONFUSION = ((215, 150, 225), (95, 15, 120))
 
-_MOST_LEGEND_CLASSES = 24
+_MAX_LEGEND_CLASSES = 24
 # Tableau's, without grey. Those that also mark errors come last.
 _HUES = (2, 6, 8, 9, 5, 3, 4, 0, 1)
 _GOLDEN = (5**0.5 - 1) / 2
@@ -42,71 +43,70 @@ def _painted(panel: Tensor, mask: Tensor, colour: Colour) -> Tensor:
     return draw_segmentation_masks(panel, mask, alpha=1, colors=colour)
 
 
-def _void(target: Tensor, reading: Reading) -> Tensor:
+def _void(target: Tensor, config: Config) -> Tensor:
     """(H, W): where every channel is void."""
-    if reading.void is None:
+    if config.void is None:
         return torch.zeros_like(target[0], dtype=torch.bool)
-    return (target == reading.void).all(dim=0)
+    return (target == config.void).all(dim=0)
 
 
-def _class_colours(reading: Reading, channels: int) -> Tensor:
-    if reading.multilabel:
+def _class_colours(config: Config, channels: int) -> Tensor:
+    if config.multilabel:
         return palette(channels)
-    objects = palette(reading.num_classes - 1) if reading.num_classes else torch.tensor([WHITE], dtype=torch.uint8)
+    objects = palette(config.num_classes - 1) if config.num_classes else torch.tensor([WHITE], dtype=torch.uint8)
     return torch.cat([torch.tensor([DARK], dtype=torch.uint8), objects])
 
 
-def _label_panel(codes: Tensor, reading: Reading) -> Tensor:
-    colours = _class_colours(reading, len(codes))
-    if reading.multilabel:
+def _label_panel(codes: Tensor, config: Config) -> Tensor:
+    colours = _class_colours(config, len(codes))
+    if config.multilabel:
         # Overlapping masks get the mean of their colours.
         mix, layers = torch.zeros(3, *codes.shape[1:], dtype=torch.int32), (codes == 1).sum(dim=0)
         for colour, channel in zip(colours, codes, strict=True):
             mix += colour[:, None, None] * (channel == 1)
         panel = _painted((mix // layers.clamp(min=1)).to(torch.uint8), layers == 0, DARK)
-        return _painted(panel, _void(codes, reading), VOID)
-    no_class = WHITE if reading.has_class_axis else DARK
+        return _painted(panel, _void(codes, config), VOID)
+    no_class = WHITE if config.has_class_axis else DARK
     return torch.cat([colours, colours.new_tensor([no_class, VOID])]).T[:, codes[0].long()]
 
 
-def _class_legend(shown: Sequence[Tensor], reading: Reading, names: Sequence[str] | None) -> Legend:
-    if not reading.has_class_axis:
+def _class_legend(shown: Sequence[Tensor], config: Config, names: ClassNames | None) -> Legend:
+    if not config.has_class_axis:
         return []
-    colours = _class_colours(reading, len(shown[0])).tolist()
-    if names is not None and len(names) != len(colours):
-        raise ValueError(f"class_names needs {len(colours)} names, one for each class; got {len(names)}.")
+    colours = _class_colours(config, len(shown[0])).tolist()
+    names = None if names is None else class_name_list(names, len(colours), config.ignore_index)
     areas = torch.zeros(len(colours) + 2, dtype=torch.int64)
     for codes in shown:
-        counts = (codes == 1).sum(dim=(1, 2)) if reading.multilabel else codes.flatten().bincount()
+        counts = (codes == 1).sum(dim=(1, 2)) if config.multilabel else codes.flatten().bincount()
         areas[: len(counts)] += counts
-    largest = areas[:-2].argsort(descending=True, stable=True)[:_MOST_LEGEND_CLASSES]
+    largest = areas[:-2].argsort(descending=True, stable=True)[:_MAX_LEGEND_CLASSES]
     labels = sorted(largest[areas[largest] > 0].tolist())
     legend = [(f"class {label}" if names is None else names[label], tuple(colours[label])) for label in labels]
     return legend + [("no class", WHITE)] * bool(areas[-2])
 
 
-def _error_panel(pairs: Pairs, block: BlockMeasure) -> Tensor:
-    preds, target, reading = pairs.preds, pairs.target, pairs.reading
-    predicted, actual = ((codes > 0) & (codes < pairs.classes) for codes in (preds, target))
-    wrong = (preds != target) & (predicted | actual | (not pairs.only_objects))
-    if reading.multilabel:
-        wrong[list(reading.unscored_classes)] = False
+def _error_panel(batch: Batch, block: BlockMeasure) -> Tensor:
+    preds, target, config = batch.preds, batch.target, batch.config
+    predicted, actual = ((codes > 0) & (codes < batch.classes) for codes in (preds, target))
+    wrong = (preds != target) & (predicted | actual | (not batch.labels.start))
+    if config.multilabel:
+        wrong[list(config.unscored_classes)] = False
     # A background pixel with no class is a miss of class 0.
     missed, alarm = (wrong & (actual | ~predicted)).any(dim=0), (wrong & predicted).any(dim=0)
     panel = _painted(filled(WHITE, target), actual.any(dim=0), RIGHT)
-    panel = _painted(panel, _void(target, reading), VOID)
+    panel = _painted(panel, _void(target, config), VOID)
     # The root spreads the small errors, which are the common ones.
-    shades = block.pixel_errors(pairs)[0, 0].nan_to_num(0.0).amax(dim=-1).float().sqrt()
+    shades = (block.pixel_errors(batch).nan_to_num(0.0) * wrong).amax(dim=0).float().sqrt()
     for mask, ramp in ((missed, MISS), (alarm, FALSE_ALARM), (missed & alarm, CONFUSION)):
         light, dark = torch.tensor(ramp, dtype=torch.float32)[..., None]
         panel[:, mask] = light.lerp(dark, shades[mask]).round().to(torch.uint8)
     return panel
 
 
-def _error_legend(reading: Reading) -> Legend:
-    if reading.multilabel:
+def _error_legend(config: Config) -> Legend:
+    if config.multilabel:
         names = ["miss", "false alarm", "both"]
-    elif (reading.num_classes or 2) > 2:
+    elif (config.num_classes or 2) > 2:
         names = ["miss (taken for class 0)", "false alarm (on class 0)", "another wrong class"]
     else:
         names = ["miss", "false alarm"]
@@ -114,11 +114,11 @@ def _error_legend(reading: Reading) -> Legend:
     return [(name, tuple(colour)) for name, colour in zip(names, middles.tolist(), strict=False)]
 
 
-def _class_panels(pairs: Pairs, block: BlockMeasure) -> dict[str, Tensor]:
+def _class_panels(batch: Batch, block: BlockMeasure) -> dict[str, Tensor]:
     return {
-        "Target": _label_panel(pairs.target, pairs.reading),
-        "Prediction": _label_panel(pairs.preds, pairs.reading),
-        "Errors (darker: higher block error)": _error_panel(pairs, block),
+        "Target": _label_panel(batch.target, batch.config),
+        "Prediction": _label_panel(batch.preds, batch.config),
+        "Errors (darker: higher block error)": _error_panel(batch, block),
     }
 
 
@@ -129,45 +129,45 @@ _BOUNDARY_LEGEND: Legend = [
 ]
 
 
-def _region_panels(pairs: Pairs) -> dict[str, Tensor]:
-    panels, skipped = {}, _void(pairs.target, pairs.reading)
-    for caption, ids in (("Target", pairs.target[0]), ("Prediction", pairs.preds[0])):
+def _region_panels(batch: Batch) -> dict[str, Tensor]:
+    panels, skipped = {}, _void(batch.target, batch.config)
+    for caption, ids in (("Target", batch.target[0]), ("Prediction", batch.preds[0])):
         regions, places = ids.unique(return_inverse=True)
         panels[caption] = _painted(palette(len(regions)).T[:, places], skipped, VOID)
-    predicted, actual = (pairs.edge_flags()[:, 0] & BETWEEN_LABELS).bool()
+    predicted, actual = (batch.edge_flags()[:, 0] & BETWEEN_LABELS).bool()
     boundaries = _painted(filled(WHITE, skipped), skipped, VOID)
     for mask, (_, colour) in zip((actual, predicted, actual & predicted), _BOUNDARY_LEGEND, strict=True):
         boundaries = _painted(boundaries, mask, colour)
     return {**panels, "Boundaries": boundaries}
 
 
-def scene_row(scene: Scenes, title: str, reading: Reading, block: BlockMeasure) -> Row:
+def scene_row(scene: Scenes, title: str, config: Config, block: BlockMeasure) -> Row:
     """The panels of a batch of one on the CPU. Region ids get boundaries in place of errors."""
     preds, target, photo = scene.unpadded()
-    pairs = Pairs(preds[None, None], target[None, None], replace(reading, spatial_dims=2, spacing=None), None)
+    batch = Batch(preds, target, replace(config, spatial_dims=2, spacing=None))
     panels = {"Image": photo} if len(photo) else {}
-    panels |= _region_panels(pairs) if reading.any_ids else _class_panels(pairs, block)
+    panels |= _region_panels(batch) if config.any_ids else _class_panels(batch, block)
     aspect, axis, index = scene.layout[0, 2:].tolist()
     where = f"slice {index:.0f} of axis {axis:.0f}" if axis >= 0 else ""
     return Row(list(panels.items()), ", ".join(filter(None, (title, where))), aspect)
 
 
-def legends(scenes: Sequence[Scenes], reading: Reading, class_names: Sequence[str] | None) -> dict[str, Legend]:
+def legends(scenes: Sequence[Scenes], config: Config, class_names: ClassNames | None) -> dict[str, Legend]:
     """What the colours in the rows of these scenes mean."""
     shown = [codes for scene in scenes for codes in scene.unpadded()[:2]]
-    void: Legend = [("void", VOID)] * any(_void(target, reading).any() for target in shown[1::2])
-    if reading.any_ids:
+    void: Legend = [("void", VOID)] * any(_void(target, config).any() for target in shown[1::2])
+    if config.any_ids:
         return {"Boundary": _BOUNDARY_LEGEND + void}
-    return {"Errors": _error_legend(reading) + void, "Classes": _class_legend(shown, reading, class_names)}
+    return {"Errors": _error_legend(config) + void, "Classes": _class_legend(shown, config, class_names)}
 
 
 def draw_scenes(
     scenes: Sequence[Scenes],
     titles: Sequence[str],
-    reading: Reading,
+    config: Config,
     block: BlockMeasure,
-    class_names: Sequence[str] | None = None,
+    class_names: ClassNames | None = None,
 ) -> Figure:
     """A row for each scene."""
-    rows = [scene_row(scene, title, reading, block) for scene, title in zip(scenes, titles, strict=True)]
-    return sheet(rows, legends(scenes, reading, class_names))
+    rows = [scene_row(scene, title, config, block) for scene, title in zip(scenes, titles, strict=True)]
+    return sheet(rows, legends(scenes, config, class_names))

@@ -1,17 +1,16 @@
 """A batch, reduced to what a picture needs: one plane of each image. Nothing here waits for the device."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import FaultLog, Images, Pairs, Reading, Spacing, read_batch
+from torchseg_metrics._inputs import Batch, Config, Images, Reader
 from torchseg_metrics._inputs.shapes import plain_tensor
-from torchseg_metrics._inputs.spacing import read_spacing
-from torchseg_metrics._kernels.numbers import constant
+from torchseg_metrics._kernels.numbers import repeated
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 
 
@@ -19,7 +18,7 @@ class Scenes(NamedTuple):
     """N images, which may be padded to one size."""
 
     preds: Tensor
-    """(N, channels, H, W) label maps, as ``read_batch`` makes them."""
+    """(N, channels, H, W) label maps, as a ``Reader`` makes them."""
     target: Tensor
     photos: Tensor
     """uint8 (N, 3, H, W), or with no channels if there are none."""
@@ -86,34 +85,36 @@ def _slices(volumes: Tensor, axis: int, index: Tensor) -> Tensor:
     return volumes.movedim(2 + axis, 1)[torch.arange(len(volumes), device=index.device), index]
 
 
-def _worst_slices(preds: Tensor, target: Tensor, axis: int, reading: Reading) -> Tensor:
+def _worst_slices(preds: Tensor, target: Tensor, axis: int, config: Config) -> Tensor:
     """(N,): where most labels differ or, since region ids need not match, most boundary pixels."""
     preds, target = preds.movedim(2 + axis, 1), target.movedim(2 + axis, 1)
     slices = target.shape[:2]
-    if reading.any_ids:
+    if config.any_ids:
         preds, target = (maps.flatten(0, 2).contiguous() for maps in (preds, target))
-        preds, target = kernels.edge_flags(preds, target, reading.void) & BETWEEN_LABELS
+        preds, target = kernels.edge_flags(preds, target, config.void) & BETWEEN_LABELS
     return (preds != target).reshape(*slices, -1).sum(dim=2).argmax(dim=1)
 
 
-def _scenes(pairs: Pairs, photos: Tensor | None) -> Scenes:
-    images, reading, size = pairs.images, pairs.reading, list(pairs.target.shape[1:])
-    # Of several references, the first that is not all void.
-    shown = torch.arange(images, device=pairs.device), pairs.has_pixels().any(dim=2).byte().argmax(dim=1)
-    preds, target = (maps.view(images, -1, pairs.channels, *size)[shown] for maps in (pairs.preds, pairs.target))
-    steps = pairs.spacing().view(images, -1, len(size))[:, 0]
+def _scenes(batch: Batch, images: int, channels: int, photos: Tensor | None) -> Scenes:
+    config, device, size = batch.config, batch.device, list(batch.target.shape[1:])
+    preds, target = (maps.view(images, -1, channels, *size) for maps in (batch.preds, batch.target))
+    shown: Any = slice(None), 0
+    if target.shape[1] > 1:  # The first reference that is not all void.
+        used = batch.has_pixels().view(target.shape[:3]).any(dim=2)
+        shown = torch.arange(images, device=device), used.byte().argmax(dim=1)
+    preds, target, steps = preds[shown], target[shown], batch.spacing().view(images, -1, len(size))[:, 0]
     if photos is not None:
         photos = _with_axes(photos, images, len(size))
-        photos = (photos if photos.shape[1] == 3 else photos[:, :1]).to(pairs.device, non_blocking=True)
-    axis, index = -1, torch.full((images,), -1, device=pairs.device)
+        photos = (photos if photos.shape[1] == 3 else photos[:, :1]).to(device, non_blocking=True)
+    axis, index = -1, torch.full((images,), -1, device=device)
     if len(size) == 3:
         axis = size.index(min(size))
-        index = _worst_slices(preds, target, axis, reading)
+        index = _worst_slices(preds, target, axis, config)
         preds, target = _slices(preds, axis, index), _slices(target, axis, index)
         if photos is not None:
             photos = _slices(photos, axis, (2 * index + 1) * photos.shape[2 + axis] // (2 * size[axis]))
     down, across = (other for other in range(len(size)) if other != axis)
-    height, width, axes = constant((size[down], size[across], axis), pairs.device)[:, None].expand(3, images)
+    height, width, axes = repeated((size[down], size[across], axis), images, steps.dtype, device).unbind(dim=1)
     return Scenes(
         preds,
         target,
@@ -122,21 +123,16 @@ def _scenes(pairs: Pairs, photos: Tensor | None) -> Scenes:
     )
 
 
-def read_scenes(
-    preds: Images, target: Images, photos: Images | None, spacing: Spacing | None, log: FaultLog
-) -> Iterator[Scenes]:
+def read_scenes(reader: Reader, photos: Images | None) -> Iterator[Scenes]:
     """The scenes of a batch: all at once from tensors, and one by one from lists."""
-    listed = [batch for batch in (preds, target, photos) if isinstance(batch, list | tuple)]
-    if not listed:
-        (pairs,), images = read_batch(preds, target, spacing, log)
-        if images:
-            yield _scenes(pairs, photos)  # type: ignore[arg-type]
+    if not reader.images:
         return
-    counts = [len(batch) for batch in (preds, target, photos) if batch is not None]
-    if len(set(counts)) > 1:
-        raise ValueError(f"The numbers of predictions, targets and any images must match, got {counts}.")
-    for place in range(counts[0]):
-        device = plain_tensor("target", target[place]).device
-        row = None if spacing is None else read_spacing(spacing, counts[0], device, log)[place]
-        (pairs,), _ = read_batch([preds[place]], [target[place]], row, log)
-        yield _scenes(pairs, None if photos is None else photos[place])
+    if isinstance(photos, list | tuple) or len(reader.parts) > 1:
+        if photos is not None and len(photos) != reader.images:
+            raise ValueError(f"The numbers of masks and images must match, got {reader.images} and {len(photos)}.")
+        for place in range(reader.images):
+            piece = slice(place, place + 1), slice(None), slice(None)
+            batch = reader.batch(place) if len(reader.parts) > 1 else reader.batch(0, piece)
+            yield _scenes(batch, 1, reader.channels, None if photos is None else photos[place])
+    else:
+        yield _scenes(reader.batch(0), reader.images, reader.channels, photos)  # type: ignore[arg-type]

@@ -20,12 +20,12 @@ INK = "#222222"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
 """Text options under which a name such as ``$x_1$`` stays as it is."""
 
-MOST_ROWS = 64
+MAX_ROWS = 64
 
 # In inches.
 _PANEL, _GAP, _LINE, _HEADING = 3.0, 0.12, 0.24, 0.95
 _DPI = 110
-_MOST_SIDE = 1024
+_MAX_SIDE = 1024
 
 
 @dataclass
@@ -66,8 +66,8 @@ def blank_figure(width: float, height: float, **options: Any) -> Figure:
 
 def _show(axes: Axes, panel: Tensor) -> None:
     height, width = panel.shape[1:]
-    if max(height, width) > _MOST_SIDE:
-        size = [max(1, side * _MOST_SIDE // max(height, width)) for side in (height, width)]
+    if max(height, width) > _MAX_SIDE:
+        size = [max(1, side * _MAX_SIDE // max(height, width)) for side in (height, width)]
         panel = interpolate(panel[None], size=size, mode="bilinear", antialias=True)[0]
     # Enlarged pixels stay square; shrunken ones are averaged, so that no thin error drops out.
     interpolation = "nearest" if max(height, width) <= _PANEL * _DPI else "hanning"

@@ -1,19 +1,20 @@
 """A bar for each class."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from torchseg_metrics._inputs.checks import ClassNames, class_name_list
 from torchseg_metrics.plots._sheet import LITERAL, blank_figure, shortened
 
-_MOST_BARS = 1000
+_MAX_BARS = 1000
 
 
 def class_bars(
-    values: Tensor | Mapping[str, Tensor], *, class_names: Sequence[str] | None = None, title: str | None = None
+    values: Tensor | Mapping[str, Tensor], *, class_names: ClassNames | None = None, title: str | None = None
 ) -> Figure:
     """Each class's value as a labelled bar. An undefined value has no bar, and says so.
 
@@ -32,15 +33,15 @@ def class_bars(
     columns = {name: torch.as_tensor(column) for name, column in named.items()}
     shapes = {tuple(column.shape) for column in columns.values()}
     shape = shapes.copy().pop() if len(shapes) == 1 else ()
-    if len(shape) != 1 or not 1 <= shape[0] <= _MOST_BARS:
+    if len(shape) != 1 or not 1 <= shape[0] <= _MAX_BARS:
         raise ValueError(
-            f"values must be (C,) tensors of one length, with 1 to {_MOST_BARS} classes, as from "
+            f"values must be (C,) tensors of one length, with 1 to {_MAX_BARS} classes, as from "
             f"compute_per_class(); got shapes {sorted(shapes)}."
         )
     places = range(shape[0])
-    names = [shortened(name, 32) for name in (places if class_names is None else class_names)]
-    if len(names) != len(places):
-        raise ValueError(f"class_names needs {len(places)} names, one for each class; got {len(names)}.")
+    names = [
+        shortened(name, 32) for name in class_name_list(places if class_names is None else class_names, len(places))
+    ]
 
     width = 0.6 + 0.08 * max(map(len, names)) + 3.2 * len(columns)
     figure = blank_figure(width, 0.7 + 0.3 * bool(title) + 0.25 * len(places), layout="constrained")

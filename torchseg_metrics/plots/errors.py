@@ -6,28 +6,28 @@ from typing import Unpack
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from torchseg_metrics._inputs import FaultLog, Images, InputOptions, Reading, Spacing
-from torchseg_metrics.functional._measure import split_options
-from torchseg_metrics.functional.block import BlockMeasure, BlockOptions, block_error
-from torchseg_metrics.functional.overlap import IoUMeasure
-from torchseg_metrics.functional.partition import RandMeasure
+from torchseg_metrics._inputs import Config, Images, InputOptions, Reader, Spacing
+from torchseg_metrics._inputs.checks import ClassNames
+from torchseg_metrics.core.catalogue import MEASURES
+from torchseg_metrics.core.measure import input_config
+from torchseg_metrics.measures.block import BlockMeasure, BlockOptions, block_error
 from torchseg_metrics.plots._panels import draw_scenes, legends, scene_row
 from torchseg_metrics.plots._scenes import Scenes, read_scenes
-from torchseg_metrics.plots._sheet import MOST_ROWS, Row, sheet, shortened
+from torchseg_metrics.plots._sheet import MAX_ROWS, Row, sheet, shortened
 
 
 def _one_by_one(
-    preds: Images, target: Images, images: Images | None, spacing: Spacing | None, reading: Reading, titles: int | None
+    preds: Images, target: Images, images: Images | None, spacing: Spacing | None, config: Config, titles: int | None
 ) -> list[Scenes]:
-    batches = [batch.cpu() for batch in read_scenes(preds, target, images, spacing, FaultLog(reading, at_once=True))]
+    batches = [batch.cpu() for batch in read_scenes(Reader(preds, target, spacing, config, at_once=True), images)]
     scenes = [batch.take(slice(place, place + 1)) for batch in batches for place in range(len(batch.layout))]
     if titles is not None and titles != len(scenes):
         raise ValueError(
             f"Got {len(scenes)} images where {titles} can be drawn. error_rows takes a batch, with one title for "
             "each image; for a volume pass spatial_dims=3, and for one-hot masks multilabel=True."
         )
-    if not 1 <= len(scenes) <= MOST_ROWS:
-        raise ValueError(f"A picture has 1 to {MOST_ROWS} rows, but got {len(scenes)} images.")
+    if not 1 <= len(scenes) <= MAX_ROWS:
+        raise ValueError(f"A picture has 1 to {MAX_ROWS} rows, but got {len(scenes)} images.")
     return scenes
 
 
@@ -37,14 +37,14 @@ def error_rows(
     *,
     images: Images | None = None,
     titles: Sequence[str] | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: ClassNames | None = None,
     **options: Unpack[BlockOptions],
 ) -> Figure:
     """``error_picture`` for a batch or a list of up to 64 images, one in each row."""
-    block, inputs = split_options(BlockMeasure, options)
-    reading = IoUMeasure().reading({**inputs, "spacing": None})
-    scenes = _one_by_one(preds, target, images, inputs.get("spacing"), reading, None if titles is None else len(titles))
-    return draw_scenes(scenes, [str(title) for title in titles or [""] * len(scenes)], reading, block, class_names)
+    block, inputs = BlockMeasure.split_options(options)
+    config = input_config({**inputs, "spacing": None}, block.options)
+    scenes = _one_by_one(preds, target, images, inputs.get("spacing"), config, None if titles is None else len(titles))
+    return draw_scenes(scenes, [str(title) for title in titles or [""] * len(scenes)], config, block, class_names)
 
 
 def error_picture(
@@ -53,7 +53,7 @@ def error_picture(
     *,
     image: Tensor | None = None,
     title: str | None = None,
-    class_names: Sequence[str] | None = None,
+    class_names: ClassNames | None = None,
     **options: Unpack[BlockOptions],
 ) -> Figure:
     """One image's target, prediction, and misses and false alarms shaded by their block error.
@@ -85,23 +85,23 @@ def comparison_picture(
     predictions: Mapping[str, Tensor],
     target: Tensor,
     *,
-    class_names: Sequence[str] | None = None,
+    class_names: ClassNames | None = None,
     **options: Unpack[BlockOptions],
 ) -> Figure:
     """Up to 64 named predictions of one 2D image beside its target, each above its errors and its block error."""
-    block, inputs = split_options(BlockMeasure, options)
-    reading = block.reading({**inputs, "spacing": None})
+    block, inputs = BlockMeasure.split_options(options)
+    config = block.config({**inputs, "spacing": None})
     scenes = _one_by_one(
-        list(predictions.values()), [target] * len(predictions), None, inputs.get("spacing"), reading, None
+        list(predictions.values()), [target] * len(predictions), None, inputs.get("spacing"), config, None
     )
-    rows = [scene_row(scene, "", reading, block) for scene in scenes]
+    rows = [scene_row(scene, "", config, block) for scene in scenes]
     masks: list[tuple[str, Tensor | None]] = [("Target", rows[0].panels[0][1])]
     errors: list[tuple[str, Tensor | None]] = [("", None)]
     for (name, preds), row in zip(predictions.items(), rows, strict=True):
         masks.append((shortened(name, 30), row.panels[1][1]))
         errors.append((f"block error {block_error([preds], [target], **options).item():.5f}", row.panels[2][1]))
     both = [Row(panels, aspect=rows[0].aspect) for panels in (masks, errors)]
-    return sheet(both, legends(scenes, reading, class_names), zoom=0.75)
+    return sheet(both, legends(scenes, config, class_names), zoom=0.75)
 
 
 def region_picture(
@@ -117,6 +117,6 @@ def region_picture(
     Colours only tell one map's regions apart. A volume is shown by the slice whose boundaries differ most.
     The arguments are those of ``error_picture``; ``ignore_index`` marks void.
     """
-    reading = RandMeasure().reading({**options, "spacing": None, "num_classes": None})
-    scenes = _one_by_one(preds, target, image, options.get("spacing"), reading, 1)
-    return draw_scenes(scenes, [str(title or "")], reading, BlockMeasure())
+    config = MEASURES["contour_f1"].config({**options, "spacing": None, "num_classes": None})
+    scenes = _one_by_one(preds, target, image, options.get("spacing"), config, 1)
+    return draw_scenes(scenes, [str(title or "")], config, BlockMeasure())

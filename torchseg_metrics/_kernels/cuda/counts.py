@@ -12,14 +12,14 @@ from torch import Tensor
 from torchseg_metrics._kernels.cuda.launch import Pointer, ceil_div, kernel, launch, split_program
 
 _THREADS, _TILE = tl.constexpr(32), tl.constexpr(512)
-_MOST_COPIES = 32
+_MAX_COPIES = 32
 _PIXELS_PER_COUNTER = 16
 
 
 def counter_copies(labels: Tensor, *shape: int) -> Tensor:
     """int64 zeros, (N, copies, *shape). Atomics on one address queue up, so programs spread over copies."""
     copies = labels.shape[1:].numel() // (_PIXELS_PER_COUNTER * torch.Size(shape).numel())
-    return labels.new_zeros(len(labels), min(max(copies, 1), _MOST_COPIES), *shape, dtype=torch.int64)
+    return labels.new_zeros(len(labels), min(max(copies, 1), _MAX_COPIES), *shape, dtype=torch.int64)
 
 
 @triton.jit

@@ -29,7 +29,7 @@ _ROWS, _COLUMNS = tl.constexpr(8), tl.constexpr(32)
 # A place is (size, y, x) in one int64, so that places compare in the order that settles ties.
 _AXIS_BITS, _AXIS_MASK = tl.constexpr(28), tl.constexpr(2**28 - 1)
 _STRETCHES, _STRETCH_PART = tl.constexpr(16), tl.constexpr(32)
-_POSITIONS_PER_RANKER, _MOST_RANKERS = 1024, 4096
+_POSITIONS_PER_RANKER, _MAX_RANKERS = 1024, 4096
 
 
 @triton.jit
@@ -214,7 +214,7 @@ def boundary_keypoints(flags: Tensor, extents: Tensor, count: int, threshold: fl
         capacity,
         float(threshold),
     )
-    rankers = min(ceil_div(capacity, _POSITIONS_PER_RANKER), _MOST_RANKERS)
+    rankers = min(ceil_div(capacity, _POSITIONS_PER_RANKER), _MAX_RANKERS)
     launch(
         _rank_peaks,
         images * rankers,

@@ -16,6 +16,7 @@ Pointer: TypeAlias = tl.tensor
 Float64Bits: TypeAlias = tl.int64
 
 _ARGUMENT_TYPES = (Pointer, tl.int32, tl.int64, tl.constexpr)
+_compiled: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}  # Each with its constexpr arguments.
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -36,14 +37,24 @@ def device_function(arithmetic: Callable[..., Any]) -> Any:
     return triton.jit(FunctionType(arithmetic.__code__, scope))
 
 
-def launch(entry: Any, grid: int | tuple[int, ...], first: Tensor, *arguments: Any, **options: Any) -> None:
+def launch(entry: Any, grid: int | tuple[int, int], first: Tensor, *arguments: Any, **options: Any) -> None:
     """Run a ``kernel`` on the current stream of its first argument's device.
 
-    The first axis of ``grid`` may reach 2^31 - 1, the others only 65,535.
+    The first axis of ``grid`` may reach 2^31 - 1, the second only 65,535. ``tl.constexpr`` arguments go by name.
     """
     sent = [_bits(value) if isinstance(value, float) else value for value in arguments]
+    whole_grid = (*grid, 1) if isinstance(grid, tuple) else (grid, 1, 1)
     with torch.cuda.device(first.get_device()):  # -1 away from CUDA, which selects nothing
-        entry[grid if isinstance(grid, tuple) else (grid,)](first, *sent, **options)
+        dtypes = [value.dtype for value in arguments if isinstance(value, Tensor)]
+        place = first.device if first.is_cuda else None
+        key = (entry.fn, place, first.dtype, *dtypes, *options.items())
+        if known := _compiled.get(key):
+            # Triton's own look-up takes longer than most of these kernels run.
+            known[0][whole_grid](first, *sent, *known[1])
+        else:
+            compiled = entry[whole_grid](first, *sent, **options)
+            if place is not None:
+                _compiled[key] = compiled, [options[name] for name in entry.arg_names[1 + len(sent) :]]
 
 
 def _bits(value: float) -> int:

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from torchseg_metrics._kernels.block_rule import ERROR_UNIT, BlockRule, block_rule, severity
 from torchseg_metrics._kernels.dispatch import primitive
 from torchseg_metrics._kernels.numbers import widen
+from torchseg_metrics._kernels.plain.labels import classes_in
 
 
 class Blocks(NamedTuple):
@@ -93,11 +94,17 @@ def block_sums(
     """
     sums = preds.new_zeros(len(preds), 3, 3, classes, dtype=torch.int64)
     valid = target != classes + 1
-    for label in range(first_class, classes):
-        parts = block_errors(
-            preds == label, target == label, valid, foreground_block, background_block, noise_ratio, exponent
-        )
+    # -1 stands for every class that is in neither map.
+    for label in (-1, *classes_in(preds, target, first_class, classes)):
+        columns = slice(first_class, None) if label < 0 else slice(label, label + 1)
+        ours, theirs = (labels == label if label >= 0 else torch.zeros_like(valid) for labels in (preds, target))
+        parts = block_errors(ours, theirs, valid, foreground_block, background_block, noise_ratio, exponent)
         for index, part in enumerate(parts):
             per_block = [(part.error / ERROR_UNIT + 0.5).long(), part.exists, part.wrong_pixels > 0]
-            sums[:, :, index, label] = torch.stack(per_block, dim=1).sum(dim=(2, 3))
+            sums[:, :, index, columns] = torch.stack(per_block, dim=1).sum(dim=(2, 3))[..., None]
     return sums
+
+
+@torch.library.register_fake("torchseg_metrics::block_sums")
+def _block_sums_shape(preds: Tensor, target: Tensor, classes: int, *_: object) -> Tensor:
+    return preds.new_empty(len(preds), 3, 3, classes, dtype=torch.int64)

@@ -1,13 +1,12 @@
 """Exact distances from each point of one set to the nearest of another."""
 
-from itertools import product
-
 import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.dispatch import primitive
 from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS, positions
+from torchseg_metrics._kernels.plain.labels import classes_in
 
 _CHUNK_ELEMENTS = 2**21
 
@@ -25,13 +24,14 @@ def _squared_distances(queries: Tensor, features: Tensor, spacing: Tensor) -> Te
     before = index - index.where(columns, -torch.inf).cummax(0).values
     after = index.where(columns, torch.inf).flip(0).cummin(0).values.flip(0) - index
     along = (before.minimum(after) * spacing[0]) ** 2
-    found = [shared]
-    for chunk in points.split(max(1, _CHUNK_ELEMENTS // len(places))):
+    # One result for all chunks: a small tensor kept from each would pin the heap between their large ones.
+    found, step = spacing.new_empty(len(points)), max(1, _CHUNK_ELEMENTS // len(places))
+    for chunk, nearest in zip(points.split(step), found.split(step), strict=True):
         squares = along[chunk[:, 0]]
         for axis in range(1, features.ndim):
             squares += (widen(chunk[:, axis, None] - places[:, axis - 1]) * spacing[axis]) ** 2
-        found.append(squares.amin(dim=1))
-    return torch.cat(found)
+        nearest.copy_(squares.amin(dim=1))
+    return torch.cat([shared, found])
 
 
 @primitive
@@ -45,15 +45,16 @@ def nearest_distances(
     surface pixel of class k in the prediction (d = 0) or the target (d = 1), and inf if the other has none.
     Classes below ``first_class`` have no pixels. ``distances`` may have unused entries at its end.
     """
-    segments = []
-    for image, label in product(range(len(preds)), range(classes or 1)):
-        if classes is None:
-            ours, theirs = (flags[:, image] & BETWEEN_LABELS).bool()
-        else:
-            in_class = torch.stack([preds[image], target[image]]) == label
-            ours, theirs = in_class & flags[:, image].bool() & (label >= first_class)
-        segments.append(_squared_distances(ours, theirs, spacing[image]))
-        segments.append(_squared_distances(theirs, ours, spacing[image]))
+    segments = [spacing.new_empty(0)] * (2 * len(preds) * (classes or 1))
+    for image in range(len(preds)):
+        for label in [0] if classes is None else classes_in(preds[image], target[image], first_class, classes):
+            if classes is None:
+                sides = (flags[:, image] & BETWEEN_LABELS).bool()
+            else:
+                sides = (torch.stack([preds[image], target[image]]) == label) & flags[:, image].bool()
+            for side in (0, 1):
+                squares = _squared_distances(sides[side], sides[1 - side], spacing[image])
+                segments[2 * (image * (classes or 1) + label) + side] = squares
     lengths = torch.tensor([0, *map(len, segments)], device=preds.device)
     return torch.cat(segments).sqrt(), lengths.cumsum(0)
 
@@ -80,7 +81,7 @@ def edge_matches(
     """
     matches = preds.new_zeros(len(preds), 2, classes, 2, dtype=torch.int64)
     for image, (height, width) in enumerate(extents.tolist()):
-        for label in range(first_class, classes if height else 0):
+        for label in classes_in(preds[image], target[image], first_class, classes):
             edges = [_davis_edges(labels[image, :height, :width] == label) for labels in (preds, target)]
             for side in (0, 1):
                 squares = _squared_distances(edges[side], edges[1 - side], radii.new_ones(2))

@@ -16,6 +16,13 @@ def argmax_dtype(channels: int) -> torch.dtype:
     return torch.int16 if channels <= 2**15 else torch.int32
 
 
+def classes_in(preds: Tensor, target: Tensor, first_class: int, classes: int) -> list[int]:
+    """The classes from ``first_class`` on that are in either map of codes. This waits for the device."""
+    return [
+        code for code in torch.cat([preds.unique(), target.unique()]).unique().tolist() if first_class <= code < classes
+    ]
+
+
 @primitive
 def argmax_labels(scores: Tensor, unreadable: int) -> Tensor:
     """(N, C, ...) scores in any layout to (N, ...) labels: the first maximum, or ``unreadable`` at a NaN."""

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from torchseg_metrics.core.catalogue import default_ranking
 from torchseg_metrics.files import wording
 
 if TYPE_CHECKING:
     from torchseg_metrics.files.report import Report
 
 _PICTURES = 6
-_RANKED_BY = ("iou", "dice", "segmentation_covering")
 
 
 def html_text(report: "Report") -> str:
@@ -26,11 +26,12 @@ def html_text(report: "Report") -> str:
     environment.filters.update(
         number=wording.number, interval=wording.interval, direction=wording.direction, empty_text=wording.empty_text
     )
-    ranked_by = next(key for key in (*_RANKED_BY, *report.summary) if key in report.summary)
+    ranked_by = default_ranking(report.summary)
     charts = {key: _bars(report.classes or [], values) for key, values in report.per_class.items()}
     return environment.get_template("report.html.jinja").render(
         report=report,
         charts=charts,
+        lacking_intervals=wording.lacking_intervals(report),
         shown_chart=ranked_by if ranked_by in charts else next(iter(charts), None),
         ranked_by=ranked_by,
         pictures=_pictures(report, ranked_by),
@@ -44,8 +45,8 @@ def _bars(names: list[str], values: list[float | None]) -> list[tuple[str, float
     return [(name, value, round(100 * value / longest, 2)) for name, value in defined]
 
 
-def _pictures(report: "Report", key: str) -> list[tuple[str, float, str]]:
-    if report.draw is None:
+def _pictures(report: "Report", key: str | None) -> list[tuple[str, float, str]]:
+    if report.draw is None or key is None:
         return []
     pictures = []
     for name, value in report.worst(_PICTURES, by=key):

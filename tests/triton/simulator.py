@@ -1,0 +1,60 @@
+"""ptxsim runs the PTX that Triton compiles on the CPU. Like the real masks, it lives outside the project."""
+
+import os
+import sys
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from triton.compiler import CompiledKernel
+from triton.runtime import JITFunction
+
+from tests.triton.harness import launcher_of, moved
+
+FOLDER = Path(os.environ.get("TORCHSEG_METRICS_PTXSIM", Path(__file__).parents[3] / "shared" / "tools" / "ptxsim"))
+every_seed = pytest.mark.parametrize(("capability", "seed"), [(90, 0), (80, 1)], ids=["sm_90-seed-0", "sm_80-seed-1"])
+
+
+@contextmanager
+def simulated(capability=90, **options):
+    """Without the simulator the test is skipped, or fails in CI."""
+    if not FOLDER.is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"no simulator at {FOLDER}; set TORCHSEG_METRICS_PTXSIM")
+    with patch.object(sys, "path", [str(FOLDER), *sys.path]):
+        simulate = import_module("ptxsim").simulate
+    # torch.empty then returns NaN or the largest integer, which shows what a kernel leaves unwritten.
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        with simulate(capability, **options) as simulator:
+            yield simulator
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+class Launch(NamedTuple):
+    compiled: CompiledKernel
+    grid: tuple
+
+
+class _RefuseHostData(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        assert "lift_fresh" not in str(operator), "torch.tensor(...) copies from the host"
+        return operator(*args, **(kwargs or {}))
+
+
+def record_launches(case, shape):
+    """A case's compiled launches on meta tensors, where anything that waits for the device raises."""
+    arguments, launches, run = moved(case.seeded_arguments(shape), "meta"), [], JITFunction.run
+
+    def record(*arguments, grid, **options):
+        launches.append(Launch(run(*arguments, grid=grid, **options), grid))
+
+    with simulated(execute=False), patch.object(JITFunction, "run", record), _RefuseHostData():
+        launcher_of(case.function_name)(*arguments)
+    return launches

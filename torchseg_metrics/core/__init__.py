@@ -1,0 +1,1 @@
+"""What every measure stands on: its declaration, the scoring of a batch, the `Metric` and the suite."""

@@ -1,0 +1,274 @@
+"""Many measures from one reading of each batch."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias, Unpack
+
+from torch import Tensor
+from torchmetrics import Metric, MetricCollection
+
+from torchseg_metrics._inputs import Config, Images, InputOptions, Reader, Spacing
+from torchseg_metrics._inputs.checks import ClassNames, class_name_list, flag, one_of
+from torchseg_metrics.core.catalogue import METRICS, default_keys, default_ranking
+from torchseg_metrics.core.class_value import ClassValue
+from torchseg_metrics.core.ids import Id, Ids
+from torchseg_metrics.core.measure import Measure, input_config
+from torchseg_metrics.core.metric import DeclaredState, OtherOptions, SegmentationMetric, StateOptions, update_together
+from torchseg_metrics.core.scorer import Scorer
+from torchseg_metrics.core.signatures import documented
+from torchseg_metrics.core.statistics import intervals
+
+Entry: TypeAlias = str | Measure | Metric
+Entries: TypeAlias = Sequence[Entry] | Mapping[str, Entry]
+
+
+def named_entries(metrics: Any) -> dict[str, Any]:
+    """Keys, measures or metrics by name, from one of them, a list or a dict."""
+    if not isinstance(metrics, Mapping):
+        entries = [metrics] if isinstance(metrics, str | Metric) or not isinstance(metrics, Iterable) else list(metrics)
+        metrics = {
+            getattr(entry, "key", entry if isinstance(entry, str) else type(entry).__name__): entry for entry in entries
+        }
+        if len(metrics) < len(entries):
+            raise ValueError("Two entries of metrics have the same name. Pass a dict to name them yourself.")
+    if not metrics:
+        raise ValueError("metrics is empty. Leave it out for all measures.")
+    instances = [id(entry) for entry in metrics.values() if isinstance(entry, Metric)]
+    if len(set(instances)) < len(instances):
+        raise ValueError("One instance stands twice in metrics, and would count every batch twice. Use clone().")
+    return dict(metrics)
+
+
+def _member(name: str, entry: Any, options: Mapping[str, Any], config: Config) -> Metric:
+    if isinstance(entry, Measure):
+        return SegmentationMetric(entry, **options)
+    if not isinstance(entry, Metric):
+        return METRICS[one_of("Each name in metrics", entry, METRICS)](**options)
+    if isinstance(entry, SegmentationMetric):
+        idle = {
+            "validate_args",
+            *["spacing"] * (not entry.measure.uses_spacing),
+            *["num_classes"] * entry.config.any_ids,
+        }
+        for option in sorted(options.keys() & InputOptions.__optional_keys__ - entry._given - idle):
+            if (wanted := getattr(config, option)) != (own := getattr(entry.config, option)):
+                raise ValueError(
+                    f"The suite has {option}={wanted!r}, but its options do not reach {name}, which is an instance "
+                    f"made with {option}={own!r}. Give the instance its own {option}, or name the member by its key."
+                )
+    return entry
+
+
+def _class_values(name: str, metric: SegmentationMetric, class_names: ClassNames | None) -> dict[str, ClassValue]:
+    classes = metric.config.num_classes or len(class_names or ())
+    if not classes:
+        raise ValueError("per_class=True with multilabel=True needs num_classes or class_names.")
+    names = (
+        list(map(str, range(classes)))
+        if class_names is None
+        else class_name_list(class_names, classes, metric.config.ignore_index, "different names")
+    )
+    if len(set(names)) != classes:
+        raise ValueError(f"class_names needs {classes} different names, one for each class; got {names}.")
+    metric._widen_to(classes)
+    scored = (label for label in range(classes) if label not in metric.config.unscored_classes)
+    return {f"{name}/{names[label]}": ClassValue(metric, label) for label in scored}
+
+
+@documented(implied=DeclaredState)
+class SegmentationSuite(MetricCollection):
+    """A `MetricCollection` that reads a batch once, and shares labels, counts, boundaries and distances.
+
+    Each member gives exactly what it gives alone. The options go to the members that are made from keys or from a
+    `Measure`; `keep_samples` goes to all.
+
+    Args:
+        metrics: By default those of the 21 standard measures that apply. Otherwise keys such as "hd95", measures
+            or metrics, in a list or a dict by name. A metric keeps its own options, and may be any torchmetrics
+            `Metric`; those get `preds` and `target` as they come.
+        per_class: Add a scalar such as `iou/road` for each scored class of each measure with classes.
+        class_names: One name for each class, as a list or a dict by class, for `per_class`.
+        prefix: Put before every key.
+        postfix: Put after every key.
+
+    Examples:
+        >>> suite = SegmentationSuite(["iou", "hd95"], prefix="val/")
+        >>> suite(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]))
+        {'val/iou': tensor(0.5000), 'val/hd95': tensor(0.9500)}
+    """
+
+    def __init__(
+        self,
+        metrics: Entries | None = None,
+        *,
+        num_classes: int | None = None,
+        ignore_index: int | None = None,
+        per_class: bool = False,
+        class_names: ClassNames | None = None,
+        prefix: str | None = None,
+        postfix: str | None = None,
+        **options: Unpack[OtherOptions],
+    ) -> None:
+        spelled = {"num_classes": num_classes, "ignore_index": ignore_index}
+        given: dict[str, Any] = {name: value for name, value in spelled.items() if value is not None} | options
+        inputs = {name: value for name, value in given.items() if name not in StateOptions.__optional_keys__}
+        config, keep_samples = (
+            input_config(inputs, StateOptions.__annotations__),
+            flag("keep_samples", given.get("keep_samples", False)),
+        )
+        entries = named_entries(default_keys(config) if metrics is None else metrics)
+        super().__init__({}, prefix=prefix, postfix=postfix, compute_groups=False)
+        for name, entry in entries.items():
+            metric = _member(name, entry, given, config)
+            try:
+                self[name] = metric
+            except (KeyError, TypeError) as error:
+                raise ValueError(f"{name!r} cannot name a member of a suite: {error.args[0]}.") from None
+        for name, metric in self._own().items():
+            metric.keep_samples |= keep_samples
+            if per_class and metric.has_class_axis:
+                # Not through add_module, which refuses the dot in a name such as "St. Bernard".
+                self._modules.update(_class_values(name, metric, class_names))
+        self._scorer = Scorer([metric._member for metric in self._own().values() if not metric._is_customised])
+
+    def _own(self) -> dict[str, SegmentationMetric]:
+        return {name: metric for name, metric in self._modules.items() if isinstance(metric, SegmentationMetric)}
+
+    def _current_scorer(self, metrics: list[SegmentationMetric]) -> Scorer:
+        """The scorer, made anew if members were added or removed."""
+        known = self._scorer.members
+        if len(known) != len(metrics) or any(a is not b._member for a, b in zip(known, metrics, strict=True)):
+            self._scorer = Scorer([metric._member for metric in metrics])
+        return self._scorer
+
+    def _step(
+        self,
+        preds: Images,
+        target: Images,
+        extras: dict[str, Any],
+        *,
+        forward: bool = False,
+        ranked: Collection[str] = (),
+        readers: dict[Config, Reader] | None = None,
+    ) -> dict[str, Any]:
+        """Update every member. Returns by name their values if `forward`, or else the `ranked` ones' scores."""
+        together = {name: metric for name, metric in self._own().items() if not metric._is_customised}
+        ids, spacing = extras.get("ids"), extras.get("spacing")
+        results: dict[str, Any] = {}
+        extras = {name: value for name, value in extras.items() if value is not None}
+
+        # These go between our checks and our commit, so that either side can refuse the batch.
+        def update_the_others() -> None:
+            for name, metric in self._modules.items():
+                if name in together or isinstance(metric, ClassValue):
+                    continue
+                call, arguments = metric if forward else metric.update, metric._filter_kwargs(**extras)
+                if not isinstance(metric, SegmentationMetric):
+                    results[name] = call(preds, target, **arguments)
+                    continue
+                offered = {"ids": ids, "spacing": spacing, "is_ranked": name in ranked, "scores": None}
+                with metric._replaced(_offered=offered):
+                    value = call(preds, target, **arguments)
+                results[name] = value if forward else offered["scores"]
+
+        if together:
+            metrics, places = list(together.values()), [place for place, name in enumerate(together) if name in ranked]
+            scorer = self._current_scorer(metrics)
+            outcomes = update_together(metrics, scorer, preds, target, ids, spacing, places, readers, update_the_others)
+            for (name, metric), outcome in zip(together.items(), outcomes, strict=True):
+                results[name] = metric._batch_value(outcome) if forward else outcome.scores
+        else:
+            update_the_others()
+        if not forward:
+            return {name: results[name].float() for name in ranked if results[name] is not None}
+        return {name: results[name] if name in results else metric() for name, metric in self._modules.items()}
+
+    def _named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """With prefix and postfix. A foreign member's dict is flattened, to `name_key` where keys clash."""
+        flat: dict[str, Any] = {}
+        for name, value in values.items():
+            if not isinstance(value, dict):
+                flat[name] = value
+                continue
+            for key, entry in value.items():
+                flat[f"{name}_{key}" if key in flat or key in values else key] = entry
+        return {self._set_name(name): value for name, value in flat.items()}
+
+    def update(  # type: ignore[override]
+        self,
+        preds: Images,
+        target: Images,
+        *,
+        ids: Ids | None = None,
+        spacing: Spacing | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """Add a batch to every member, as in `SegmentationMetric.update`. `kwargs` are for foreign ones."""
+        self._step(preds, target, {"ids": ids, "spacing": spacing, **kwargs})
+
+    def forward(
+        self,
+        preds: Images,
+        target: Images,
+        *,
+        ids: Ids | None = None,
+        spacing: Spacing | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        """`update`, and return this batch's values."""
+        return self._named(self._step(preds, target, {"ids": ids, "spacing": spacing, **kwargs}, forward=True))
+
+    def update_and_score(
+        self, preds: Images, target: Images, *, ids: Ids | None = None, spacing: Spacing | None = None
+    ) -> dict[str, Tensor]:
+        """`update`, and return each image's (N,) scores by key, without prefix and without waiting."""
+        return self._step(preds, target, {"ids": ids, "spacing": spacing}, ranked=self._own())
+
+    def compute(self) -> dict[str, Any]:
+        """Every member's value."""
+        per_class = cache(SegmentationMetric.compute_per_class)
+        return self._named(
+            {
+                name: per_class(metric.source)[metric.label] if isinstance(metric, ClassValue) else metric.compute()
+                for name, metric in self._modules.items()
+            }
+        )
+
+    def samples(self) -> dict[str, Any]:
+        """The table of scores: `"id"`, then a column for each key of ours. It needs `keep_samples=True`."""
+        table: dict[str, Any] = {}
+        per_class = cache(lambda source: source._member.class_values(source._kept().tallies).float())
+        for name, metric in self._modules.items():
+            if isinstance(metric, SegmentationMetric):
+                own = metric.samples()
+                table["id"], table[self._set_name(name)] = own["id"], own[metric.key]
+            elif isinstance(metric, ClassValue):
+                table[self._set_name(name)] = per_class(metric.source)[:, metric.label]
+        return table
+
+    def worst(self, k: int = 5, by: str | None = None) -> list[tuple[Id, float]]:
+        """The ids and scores of the `k` worst images, by one member: `"iou"`, or else the first."""
+        own = self._own()
+        named = {self._set_name(name): metric for name, metric in own.items()} | own
+        return named[one_of("by", by or default_ranking(own), named)].worst(k)
+
+    def confidence_interval(self, level: float = 0.95, resamples: int = 1000, seed: int = 0) -> dict[str, Tensor]:
+        """`SegmentationMetric.confidence_interval` for each key of ours."""
+        own = self._own()
+        sources = {metric.source for metric in self._modules.values() if isinstance(metric, ClassValue)}
+        tallies = {metric: metric._kept().tallies for metric in own.values()}
+        series = {(metric, False): metric._series(kept) for metric, kept in tallies.items()}
+        series |= {(m, True): m._series(kept, by_class=True) for m, kept in tallies.items() if m in sources}
+        ends = dict(zip(series, intervals(list(series.values()), level, resamples, seed), strict=True))
+        found = {}
+        for name, metric in self._modules.items():
+            if isinstance(metric, SegmentationMetric):
+                found[name] = ends[metric, False].float()
+            elif isinstance(metric, ClassValue):
+                found[name] = ends[metric.source, True][:, metric.label].float()
+        return self._named(found)
+
+    def empty_counts(self) -> dict[str, Tensor] | None:
+        """`SegmentationMetric.empty_counts` of the first member that has them, if any does."""
+        counting = (metric for metric in self._own().values() if "missed" in metric.measure.notes)
+        return next((metric.empty_counts() for metric in counting), None)

@@ -1,0 +1,149 @@
+"""Boundary F1 and boundary IoU, in pixels. As in their benchmarks, void is outside every class."""
+
+import math
+from typing import Unpack
+
+from torch import Tensor
+
+from torchseg_metrics import _kernels as kernels
+from torchseg_metrics._inputs import Batch, Images, OtherInputOptions, option
+from torchseg_metrics._inputs.checks import distance, whole_number
+from torchseg_metrics._kernels.numbers import widen
+from torchseg_metrics.core.catalogue import metric_class
+from torchseg_metrics.core.measure import Rows
+from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetric
+from torchseg_metrics.core.scorer import score_images
+from torchseg_metrics.core.signatures import documented
+from torchseg_metrics.measures._classes import Similarity
+from torchseg_metrics.measures._distances import f_measure
+
+_RADIUS_PER_DIAGONAL = 0.008
+_WIDTH_PER_DIAGONAL = 0.02
+
+
+class BoundaryF1Measure(Similarity):
+    key, name = "boundary_f1", "Boundary F1"
+    meaning = "The F1 of a class's edge pixels that lie near the other mask's edge."
+    only_2d, uses_spacing = True, False
+    tolerance: float | None = option(None, "In pixels. By default ceil(0.008 * diagonal).")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.tolerance is not None:
+            self._keep(tolerance=distance("tolerance", self.tolerance))
+
+    def count(self, batch: Batch) -> Rows:
+        diagonal = batch.diagonal(True)
+        if self.tolerance is None:
+            radii = (diagonal * _RADIUS_PER_DIAGONAL).ceil()
+        else:
+            radii = diagonal.clamp(max=self.tolerance)
+        matches = kernels.edge_matches(
+            batch.preds, batch.target, batch.extents(), radii, batch.classes, batch.first_class
+        )
+        return self.filled(batch, f_measure(*widen(matches).mT.unbind(dim=1)))
+
+
+@documented(BoundaryF1Measure)
+def boundary_f1(
+    preds: Images,
+    target: Images,
+    *,
+    num_classes: int | None = None,
+    ignore_index: int | None = None,
+    tolerance: float | None = None,
+    both_empty: float = math.nan,
+    **options: Unpack[OtherInputOptions],
+) -> Tensor:
+    """DAVIS's F: the F1 of each class's edge pixels that lie near the other mask's. 2D only: (N, [C]).
+
+    An edge pixel differs, in the class's mask, from its east, south or south-east neighbour.
+    A class that fills both masks scores 1, and one in a single mask 0.
+
+    Examples:
+        >>> boundary_f1(torch.tensor([[0, 1, 1, 1, 1, 0]]), torch.tensor([[0, 1, 0, 0, 0, 0]]), tolerance=0)
+        tensor([0.5000])
+    """
+    measure = BoundaryF1Measure(tolerance=tolerance, both_empty=both_empty)
+    return score_images(measure, preds, target, num_classes, ignore_index, **options)
+
+
+@metric_class(BoundaryF1Measure)
+class BoundaryF1(SegmentationMetric):
+    """This is the mean `functional.boundary_f1`."""
+
+    def __init__(
+        self,
+        *,
+        num_classes: int | None = None,
+        ignore_index: int | None = None,
+        tolerance: float | None = None,
+        both_empty: float = math.nan,
+        average: Average = "macro",
+        **options: Unpack[OtherOptions],
+    ) -> None:
+        measure = BoundaryF1Measure(tolerance=tolerance, both_empty=both_empty)
+        super().__init__(measure, num_classes, ignore_index, average, **options)
+
+
+class BoundaryIoUMeasure(Similarity):
+    key, name = "boundary_iou", "Boundary IoU"
+    meaning = "The IoU of the bands just inside a class's two outlines."
+    uses_spacing = False
+    width: int | None = option(None, "Of the bands, in pixels. By default max(1, round(0.02 * diagonal)).")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.width is not None:
+            self._keep(width=whole_number("width", self.width, least=1))
+
+    def count(self, batch: Batch) -> Rows:
+        diagonal = batch.diagonal(True)
+        widths = (diagonal * _WIDTH_PER_DIAGONAL).round() if self.width is None else diagonal.clamp(max=self.width)
+        widths = widths.clamp(min=1).long()
+        ours, theirs = (kernels.band_labels(labels, widths, batch.classes) for labels in (batch.preds, batch.target))
+        shared, predicted, actual = widen(kernels.class_counts(ours, theirs, batch.classes)).unbind(dim=1)
+        return self.filled(batch, shared / (predicted + actual - shared))
+
+
+@documented(BoundaryIoUMeasure)
+def boundary_iou(
+    preds: Images,
+    target: Images,
+    *,
+    num_classes: int | None = None,
+    ignore_index: int | None = None,
+    width: int | None = None,
+    both_empty: float = math.nan,
+    **options: Unpack[OtherInputOptions],
+) -> Tensor:
+    """The IoU of the bands just inside each class's two outlines (Cheng et al. 2021): (N, [C]).
+
+    A band is the mask less its erosion by a square or cube that reaches `width` pixels each way.
+
+    Examples:
+        >>> box = torch.zeros(10, 10, dtype=torch.bool)
+        >>> box[2:8, 2:8] = True
+        >>> boundary_iou(box.roll(1, 1), box, width=1)
+        tensor([0.3333])
+    """
+    measure = BoundaryIoUMeasure(width=width, both_empty=both_empty)
+    return score_images(measure, preds, target, num_classes, ignore_index, **options)
+
+
+@metric_class(BoundaryIoUMeasure)
+class BoundaryIoU(SegmentationMetric):
+    """This is the mean `functional.boundary_iou`."""
+
+    def __init__(
+        self,
+        *,
+        num_classes: int | None = None,
+        ignore_index: int | None = None,
+        width: int | None = None,
+        both_empty: float = math.nan,
+        average: Average = "macro",
+        **options: Unpack[OtherOptions],
+    ) -> None:
+        measure = BoundaryIoUMeasure(width=width, both_empty=both_empty)
+        super().__init__(measure, num_classes, ignore_index, average, **options)
