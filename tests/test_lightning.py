@@ -306,27 +306,53 @@ def test_the_picture_goes_to_the_log_folder_if_no_logger_takes_it(validate, tmp_
             assert picture.width > 1000
 
 
-def test_wandb_and_mlflow_get_the_picture_through_lightnings_loggers(validate, tmp_path, monkeypatch):
-    for name in ("wandb", "wandb.sdk", "wandb.sdk.lib", "wandb.wandb_run", "mlflow", "mlflow.tracking"):
+def test_wandb_gets_the_picture_through_lightnings_logger(validate, tmp_path, monkeypatch):
+    for name in ("wandb", "wandb.sdk", "wandb.sdk.lib", "wandb.wandb_run"):
         monkeypatch.setitem(sys.modules, name, MagicMock())
-    monkeypatch.setitem(sys.modules, "mlflow.entities", MagicMock())
     monkeypatch.setattr("lightning.pytorch.loggers.wandb._WANDB_AVAILABLE", True)
-    monkeypatch.setattr("lightning.pytorch.loggers.mlflow._MLFLOW_AVAILABLE", True)
     sys.modules["wandb"].Image = np.array
-    run, artifacts = MagicMock(), {}
-
-    def log_artifact(run_id, local_path, artifact_path=None):
-        with Image.open(local_path) as picture:
-            artifacts[run_id, artifact_path, Path(local_path).name] = np.array(picture.convert("RGB"))
-
-    sys.modules["mlflow.tracking"].MlflowClient.return_value.log_artifact = log_artifact
-    loggers = [WandbLogger(experiment=run, save_dir=tmp_path), MLFlowLogger(run_id="r1", save_dir=str(tmp_path))]
-    validate(SegmentationEvaluator(["iou"]), loader(5), logger=loggers)
+    run = MagicMock()
+    validate(SegmentationEvaluator(["iou"]), loader(5), logger=WandbLogger(experiment=run, save_dir=tmp_path))
     picture_row, scalar_row = (call.args[0] for call in run.log.call_args_list)
     (pixels,) = picture_row["val/worst_images"]
     assert pixels.dtype == np.uint8 and pixels.std() > 10 and scalar_row["val/iou"] == 0.5
-    np.testing.assert_equal(artifacts, {("r1", "val/worst_images", "epoch000-step000000.png"): pixels})
     assert not list(tmp_path.rglob("*.png"))
+
+
+@pytest.fixture
+def mlflow_logger(tmp_path, monkeypatch):
+    """The real client, on its file store."""
+    pytest.importorskip("mlflow")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    return MLFlowLogger(save_dir=str(tmp_path / "mlruns"))
+
+
+def test_mlflow_stores_each_class_and_the_picture(validate, mlflow_logger, tmp_path):
+    evaluator = SegmentationEvaluator(["iou"], num_classes=2, per_class=True, class_names=["空", "a thing"])
+    table = CSVLogger(tmp_path)
+    logged = validate(evaluator, loader(5), logger=[mlflow_logger, table])
+    client, run = mlflow_logger.experiment, mlflow_logger.run_id
+    stored = client.get_run(run).data.metrics
+    assert [stored[key] for key in ("val/iou", "val/iou.0", "val/iou.a thing", "val/invented.0")] == [0.25, 0, 0.5, 1]
+    assert logged["val/iou.a thing"] == 0.5
+    assert "val/iou.a thing" in Path(table.log_dir, "metrics.csv").read_text("utf-8")
+    (picture,) = client.list_artifacts(run, "val/worst_images")
+    assert picture.path.endswith("epoch000-step000000.png") and picture.file_size > 5000
+
+
+def test_mlflow_stores_a_suite_that_the_module_logs(mlflow_logger, tmp_path):
+    class Logging(Echo):
+        def __init__(self):
+            super().__init__()
+            self.suite = SegmentationSuite(["iou"], num_classes=2, per_class=True, class_separator=".")
+
+        def validation_step(self, batch):
+            self.suite.update(batch["preds"], batch["target"])
+            self.log_dict(self.suite)
+
+    quiet_trainer(tmp_path, logger=mlflow_logger).validate(Logging(), loader(5), verbose=False)
+    assert mlflow_logger.experiment.get_run(mlflow_logger.run_id).data.metrics["iou.1"] == 0.5
 
 
 class Uneven(torch.utils.data.IterableDataset):

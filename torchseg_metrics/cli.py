@@ -32,6 +32,15 @@ def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
 Pred = Annotated[Path, Argument(metavar="PRED", help="A folder of predicted masks, or one file.")]
 Target = Annotated[Path, Argument(metavar="TARGET", help="A folder of true masks, or one file.")]
 IgnoreIndex = Annotated[int | None, _option("Reading", "The targets' value for pixels to skip.", metavar="ID")]
+PredPrefix = Annotated[str, _option("Pairing", "The beginning of the predictions' names.", metavar="TEXT")]
+TargetPrefix = Annotated[str, _option("Pairing", "The beginning of the targets' names.", metavar="TEXT")]
+Subset = Annotated[bool, _option("Pairing", "Score only the targets that have a prediction.", "--subset")]
+IgnoreGeometry = Annotated[
+    bool, _option("Pairing", "Voxels correspond as stored, whatever the headers say.", "--ignore-geometry")
+]
+ReverseAxes = Annotated[bool, _option("Pairing", "The predictions' axes are in the opposite order.", "--reverse-axes")]
+Unit = Annotated[str | None, _option("Scoring", "Convert voxel sizes to this, such as mm or um.", metavar="NAME")]
+Background = Annotated[str | None, _option("Reading", "The background's colour, if it is not black.", metavar="R,G,B")]
 PredSuffix = Annotated[str, _option("Pairing", "The ending of the predictions' names.", metavar="TEXT")]
 TargetSuffix = Annotated[
     str, _option("Pairing", "The ending of the targets' names, such as _gtFine_labelIds.", metavar="TEXT")
@@ -77,10 +86,22 @@ def binary(
     from_logits: Annotated[bool, _option("Reading", "The predictions are logits.", "--from-logits")] = False,
     nonzero: Annotated[bool, _option("Reading", "Every value but 0 is object.", "--nonzero")] = False,
     soft: Annotated[bool, _option("Reading", "Values are shades, even if they look like ids.", "--soft")] = False,
+    mixed: Annotated[bool, _option("Reading", "A folder may hold masks beside soft maps.", "--mixed")] = False,
+    full_scale: Annotated[
+        float | None, _option("Reading", "Every prediction is shades, with this for white.", metavar="VALUE")
+    ] = None,
+    pred_background: Background = None,
+    target_background: Background = None,
+    pred_prefix: PredPrefix = "",
     pred_suffix: PredSuffix = "",
+    target_prefix: TargetPrefix = "",
     target_suffix: TargetSuffix = "",
+    subset: Subset = False,
+    ignore_geometry: IgnoreGeometry = False,
+    reverse_axes: ReverseAxes = False,
     metrics: Metrics = None,
     spacing: Spacing = None,
+    unit: Unit = None,
     tolerance: Tolerance = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
@@ -103,10 +124,15 @@ def classes(
         str | None, _option("Reading", "Each class's colour: voc, cityscapes or a file.", metavar="TABLE")
     ] = None,
     class_names: Annotated[
-        str | None, _option("Reading", "Names with commas between, or a file with one a line.", metavar="NAMES")
+        str | None, _option("Reading", "Names with commas between, a file with one a line, or JSON.", metavar="NAMES")
     ] = None,
+    pred_prefix: PredPrefix = "",
     pred_suffix: PredSuffix = "",
+    target_prefix: TargetPrefix = "",
     target_suffix: TargetSuffix = "",
+    subset: Subset = False,
+    ignore_geometry: IgnoreGeometry = False,
+    reverse_axes: ReverseAxes = False,
     metrics: Metrics = None,
     include_background: Annotated[
         bool,
@@ -115,6 +141,7 @@ def classes(
         ),
     ] = True,
     spacing: Spacing = None,
+    unit: Unit = None,
     tolerance: Tolerance = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
@@ -135,10 +162,16 @@ def regions(
         float | None,
         _option("Reading", "In .mat predictions: which segmentation, from 1, or where to cut a ucm2.", metavar="L"),
     ] = None,
+    pred_prefix: PredPrefix = "",
     pred_suffix: PredSuffix = "",
+    target_prefix: TargetPrefix = "",
     target_suffix: TargetSuffix = "",
+    subset: Subset = False,
+    ignore_geometry: IgnoreGeometry = False,
+    reverse_axes: ReverseAxes = False,
     metrics: Metrics = None,
     spacing: Spacing = None,
+    unit: Unit = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
     json: Json = None,
@@ -158,7 +191,7 @@ def compare(
     seed: Annotated[int, Option(help="Fixes the draws.", metavar="N")] = 0,
     json: Annotated[Path | None, Option(help="Write the differences.", metavar="FILE")] = None,
 ) -> None:
-    """Show B - A for each measure, with paired bootstrap intervals."""
+    """Show B - A for each measure, with paired bootstrap intervals and tests."""
     with _errors_as_messages():
         from torchseg_metrics import files
         from torchseg_metrics.files.terminal import print_comparison
@@ -210,15 +243,16 @@ def measures() -> None:
 
 def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **options: Any) -> None:
     with _errors_as_messages():
-        for name, parse in (("metrics", str), ("labels", int), ("spacing", float)):
+        lists = {"metrics": str, "labels": int, "spacing": float, "pred_background": int, "target_background": int}
+        for name, parse in lists.items():
             if options.get(name) is not None:
-                options[name] = _items(f"--{name}", options[name], parse)
+                options[name] = _items(f"--{name.replace('_', '-')}", options[name], parse)
 
         from torchseg_metrics.files import evaluate
         from torchseg_metrics.files.output import check_destinations
         from torchseg_metrics.files.terminal import print_report
 
-        check_destinations(path for path in (json, csv, html) if path is not None)
+        check_destinations((path for path in (json, csv, html) if path is not None), options)
         report = evaluate(**options, progress=True)
         report.save(json=json, csv=csv, html=html)
         print_report(report)

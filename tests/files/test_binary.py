@@ -22,6 +22,19 @@ FORMS = {
     "16-bit RGB 0-1": lambda d: png(d / "a.png", channels(BOX, BOX, BOX), 16),
     "16-bit grey and alpha": lambda d: png(d / "a.png", channels(WHITE, 65535, dtype=np.uint16), 16),
     "RGB": lambda d: save(d / "a.png", channels(WHITE, WHITE, WHITE)),
+    "0-38": lambda d: save(d / "a.png", BOX * 38),
+    "0-100": lambda d: save(d / "a.png", BOX * 100),
+    "16-bit 0-10000": lambda d: png(d / "a.png", BOX * np.uint16(10000), 16),
+    "nearly black palette": lambda d: save(d / "a.gif", paletted(BOX, [(4, 2, 4), (252, 254, 252)])),
+    "nearly black RGB": lambda d: save(d / "a.png", np.uint8([(4, 2, 4), (252, 254, 252)])[BOX]),
+    "red on transparent white": lambda d: save(d / "a.png", channels(255, 255 - WHITE, 255 - WHITE, WHITE)),
+    "black on transparent white": lambda d: save(d / "a.png", channels(255 - WHITE, WHITE)),
+    "erased strokes": lambda d: save(d / "a.png", channels((BOX | MOVED) * 255, 0, 0, WHITE)),
+    "WebP": lambda d: save(d / "a.webp", WHITE, lossless=True),
+    "lossy WebP": lambda d: save(d / "a.webp", WHITE),
+    "PGM": lambda d: save(d / "a.pgm", WHITE),
+    "16-bit PGM": lambda d: save(d / "a.pgm", BOX * np.uint16(65535)),
+    "bicubic overshoot": lambda d: save(d / "a.npy", BOX * 1.29 - 0.09),
     "blue": lambda d: save(d / "a.png", channels(0, 0, WHITE)),
     "dark red": lambda d: save(d / "a.png", channels(BOX * 128, 0, 0)),
     "opaque RGBA": lambda d: save(d / "a.png", channels(WHITE, WHITE, WHITE, 255)),
@@ -78,9 +91,70 @@ def test_an_object_pixel_is_above_the_threshold(tmp_path, threshold, first):
     np.testing.assert_array_equal(read_arrays(tmp_path, *forms, threshold=threshold), [ramp.astype(int) >= first] * 2)
 
 
-def test_full_scale_belongs_to_the_folder(tmp_path):
+def test_a_mask_among_soft_maps_is_refused_until_an_option_says_which_it_is(tmp_path):
     soft = np.where(MOVED, 200, BOX * 90).astype(np.uint8)
-    np.testing.assert_array_equal(read_arrays(tmp_path, BOX, soft), [0 * BOX, MOVED])
+    for mask in (BOX, BOX * 38):
+        with pytest.raises(ValueError, match=r"0\.npy is .*1\.npy is shades.*--mixed.*--full-scale 255"):
+            read_arrays(tmp_path, mask, soft)
+        np.testing.assert_array_equal(read_arrays(tmp_path, mask, soft, mixed=True), [BOX, MOVED])
+        np.testing.assert_array_equal(read_arrays(tmp_path, mask, soft, full_scale=255), [0 * BOX, MOVED])
+
+
+def test_a_mask_means_the_same_beside_jpegs_and_other_masks(tmp_path):
+    paths = [save(tmp_path / name, values) for name, values in {"a.png": BOX, "b.jpg": WHITE, "c.png": WHITE}.items()]
+    np.testing.assert_array_equal(read(BinaryReader(False), *paths), [BOX] * 3)
+
+
+def test_faint_soft_maps_are_empty_beside_others_and_refused_alone(tmp_path):
+    faint = (BOX * 90 + MOVED * 9).astype(np.uint8)
+    assert not read_arrays(tmp_path, faint, faint + BOX * 100)[0].any()
+    with pytest.raises(ValueError, match=r"--soft if they are shades.*--full-scale"):
+        read_arrays(tmp_path, faint)
+    assert not read_arrays(tmp_path, faint, soft=True)[0].any()
+    np.testing.assert_array_equal(read_arrays(tmp_path, faint.astype(np.uint16), full_scale=100), [BOX])
+
+
+OTHER_BACKGROUNDS = {"purple": [(68, 1, 84), (253, 231, 36)], "white": [(255, 255, 255), (255, 0, 0)]}
+
+
+@pytest.mark.parametrize("as_palette", [False, True])
+@pytest.mark.parametrize("name", OTHER_BACKGROUNDS)
+@pytest.mark.parametrize("mask", [BOX, 0 * BOX + np.eye(24, 40, 3, np.uint8)])
+def test_another_background_is_refused_until_it_is_named(tmp_path, name, as_palette, mask):
+    colours = OTHER_BACKGROUNDS[name]
+    path = save(tmp_path / "a.png", paletted(mask, colours) if as_palette else np.uint8(colours)[mask])
+    with pytest.raises(ValueError, match=f"--pred-background; its first pixel is {','.join(map(str, colours[0]))}"):
+        read(BinaryReader(False), path)
+    np.testing.assert_array_equal(read(BinaryReader(False, background=colours[0]), path), [mask])
+
+
+@pytest.mark.parametrize("levels", [(0, 100, 200), (0, 128, 255), (0, 50, 170, 255), (1, 2, 2), (200, 255, 255)])
+def test_a_target_of_several_levels_is_refused(tmp_path, levels):
+    with pytest.raises(ValueError, match=r"0\.npy holds .* look like ids"):
+        read_arrays(tmp_path, np.uint8(levels)[np.minimum(IDS + MOVED, len(levels) - 1)], is_target=True)
+
+
+def test_an_anti_aliased_target_of_few_levels_is_not(tmp_path):
+    edged = WHITE.copy()
+    edged[8, 8:24], edged[7, 8:24] = 191, 64
+    np.testing.assert_array_equal(read_arrays(tmp_path, edged, is_target=True), [BOX])
+
+
+def test_with_nonzero_a_prediction_of_0_and_255_is_no_void(tmp_path):
+    np.testing.assert_array_equal(read_arrays(tmp_path, WHITE, nonzero=True, ignore_index=255), [BOX])
+    ids = np.where(MOVED > BOX, 255, BOX * 7)
+    np.testing.assert_array_equal(read_arrays(tmp_path, ids, nonzero=True, ignore_index=255), [BOX])
+
+
+def test_nonzero_with_soft_leaves_predictions_soft(tmp_path):
+    np.testing.assert_array_equal(read_arrays(tmp_path, BOX * 200 + 9, nonzero=True, soft=True), [BOX])
+
+
+def test_probabilities_are_not_taken_for_logits_nor_small_logits_for_probabilities(tmp_path):
+    with pytest.raises(ValueError, match="Leave out --from-logits"):
+        read_arrays(tmp_path, BOX * 0.9, from_logits=True)
+    with pytest.raises(ValueError, match="pass --from-logits"):
+        read_arrays(tmp_path, BOX * 0.6 - 0.3)
 
 
 def test_each_stored_type_has_its_own_full_scale(tmp_path):
@@ -88,8 +162,13 @@ def test_each_stored_type_has_its_own_full_scale(tmp_path):
     np.testing.assert_array_equal(read_arrays(tmp_path, *forms), [BOX] * 4)
 
 
-def test_a_faint_prediction_is_empty(tmp_path):
-    assert not read_arrays(tmp_path, BOX * 100)[0].any()
+def test_a_threshold_makes_a_shade_of_a_predictions_one_value(tmp_path):
+    assert not read_arrays(tmp_path, BOX * 100, threshold=0.4)[0].any()
+
+
+def test_targets_of_0_and_1_beside_0_and_255_may_hold_void(tmp_path):
+    with pytest.raises(ValueError, match=r"0\.npy.*1\.npy.*--mixed.*--ignore-index 255"):
+        read_arrays(tmp_path, BOX, WHITE, is_target=True)
 
 
 def test_a_wholly_transparent_picture_is_empty(tmp_path):
@@ -102,7 +181,6 @@ def test_a_wholly_transparent_picture_is_empty(tmp_path):
     ("arrays", "cure"),
     [
         ([WITH_VOID], "--ignore-index 255"),
-        ([BOX, WHITE], "--ignore-index 255"),
         ([IDS], "`classes`"),
         ([IDS.astype(np.float32)], "`classes`"),
         ([np.where(MOVED, 255, IDS * 5)], "`classes`"),

@@ -52,12 +52,12 @@ def test_arrays_become_plain(tmp_path, values):
 
 
 @pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
-def test_nifti_spacing_is_in_millimetres_and_follows_the_axes_kept(tmp_path, kind):
+def test_nifti_spacing_keeps_its_unit_and_follows_the_axes_kept(tmp_path, kind):
     image = kind(IDS[:, None, :, None], np.diag([500.0, 7000.0, 250.0, 1.0]))
     image.header.set_xyzt_units("micron")
     image.to_filename(tmp_path / "a.nii.gz")
     raster = only(tmp_path / "a.nii.gz")
-    assert (raster.shape, raster.spacing) == (IDS.shape, (0.5, 0.25))
+    assert (raster.shape, raster.spacing, raster.unit) == (IDS.shape, (500, 250), "µm")
 
 
 def test_exif_orientation_is_applied(tmp_path):

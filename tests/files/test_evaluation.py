@@ -70,9 +70,10 @@ def test_void_and_the_threshold(tmp_path):
 @pytest.mark.parametrize("batch_size", [1, 8])
 @pytest.mark.parametrize("faint", ["a", "c"])
 def test_the_place_of_a_faint_file_does_not_matter(tmp_path, batch_size, faint):
-    preds = {faint: BOX, "b": np.where(BOX, 230, MOVED * 60).astype(np.uint8)}
+    preds = {faint: BOX + MOVED, "b": np.where(BOX, 230, MOVED * 60).astype(np.uint8)}
     report = evaluate(*folders(tmp_path, preds, dict.fromkeys(preds, BOX)), metrics=["iou"], batch_size=batch_size)
     assert {image["name"]: image["iou"] for image in report.images} == {faint: 0, "b": 1}
+    assert report.settings["read_as"] == {"pred": {"faint shades": 1, "shades": 1}, "targets": [{"0/1": 2}]}
 
 
 def test_a_late_file_can_refuse_the_folder(tmp_path):

@@ -31,7 +31,7 @@ def test_class_names_as_people_write_them(tmp_path, text):
 
 def test_names_keep_their_commas_and_numbers(tmp_path):
     names = ["label", "person, individual", "2 wheeler"]
-    assert read_class_names(written(tmp_path, "\n".join(names))) == names
+    assert read_class_names(written(tmp_path, "\n".join(names)), range(3)) == names
 
 
 def test_names_on_the_command_line():
@@ -94,3 +94,61 @@ def test_built_in_tables():
     assert (len(voc.ids), voc.names[15], voc.void) == (21, "person", 255)
     assert [city.colours[c] for c in [(128, 64, 128), (153, 153, 153), (0, 0, 142), (81, 0, 81)]] == [0, 5, 13, 255]
     assert (len(city.ids), city.names[13]) == (19, "car")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"0": "void", "2": "café", "1": "traffic light"}',
+        '{"void": 0, "traffic light": 1, "café": 2}',
+        '{"name": "x", "labels": {"void": 0, "traffic light": 1, "café": 2}, "numTraining": 3}',
+        '{\n "id2label": {\n"0": "void", "1": "traffic light", "2": "caf\\u00e9"},\n "label2id": {}\n}',
+        '["void",\n "traffic light", "café"]',
+        "label,name\n2,café\n0,void\n1,traffic light\n",
+        "class,label\n2,café\n0,void\n1,traffic light\n",
+        "My classes\n0 void\n2 café\n1 traffic light\n",
+        "class name\nvoid\ntraffic light\ncafé\n",
+    ],
+)
+def test_json_and_headers_are_read_as_what_they_are(tmp_path, text):
+    names = read_class_names(written(tmp_path, text))
+    assert [names[index] for index in range(len(names))] == NAMES
+
+
+@pytest.mark.parametrize("title", ["class", "Labels:", "Street classes\n======", "Cityscapes\n", "Our streets"])
+def test_a_title_is_refused_until_the_count_settles_it(tmp_path, title):
+    path = written(tmp_path, "\n".join([title, *NAMES]))
+    with pytest.raises(ValueError, match="may be a title or a class"):
+        read_class_names(path)
+    assert read_class_names(path, range(3)) == NAMES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("2 wheeler\n3 wheeler\n", "an id or part of the name"),
+        ("name,id,trainId\nroad,7,0\nwall,12,1\n", "'id' or 'trainid'"),
+        ("name,grey\nroad,7\nwall,12\n", "'grey'"),
+        ('{"labels": {"background": 0, "whole": [1, 2]}}', "regions"),
+        ('{"a": 1, "b": 1}', "each id one name"),
+        ('{"0": "a",}', "not JSON"),
+    ],
+)
+def test_names_that_could_be_read_two_ways(tmp_path, text, message):
+    with pytest.raises(ValueError, match=f"legend.txt.*{message}"):
+        read_class_names(written(tmp_path, text))
+
+
+def test_a_header_keeps_numbers_in_names(tmp_path):
+    assert read_class_names(written(tmp_path, "name\n2 wheeler\n3 wheeler\n")) == ["2 wheeler", "3 wheeler"]
+
+
+@pytest.mark.parametrize("text", ["0 0 0 0\n128 0 0 255\n0 128 0 255", "10 20 30 128 a\n200 0 0 128 b"])
+def test_rows_of_four_numbers_may_be_rgba(tmp_path, text):
+    with pytest.raises(ValueError, match="alpha"):
+        read_colours(written(tmp_path, text), None, None)
+
+
+def test_ids_that_count_up_are_no_red(tmp_path):
+    colours = read_colours(written(tmp_path, "0 0 0 0\n1 255 0 0\n2 0 0 255"), None, None).colours
+    assert colours == {(0, 0, 0): 0, (255, 0, 0): 1, (0, 0, 255): 2}

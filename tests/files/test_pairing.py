@@ -77,7 +77,7 @@ def test_what_is_left_over_or_absent_is_noted(tmp_path):
         (["a.png"], [f"{n}.png" for n in range(9)], "and 4 more"),
         (["a.png", "a.jpg"], ["a.png"], r"a\.jpg and .*a\.png are both candidates"),
         (["a.png"], ["a.nii", "a.nii.gz"], "both candidates"),
-        (["a.png"], ["a.nrrd"], "has no mask"),
+        (["a.png"], ["a.dcm"], "has no mask"),
         ([], ["a.png"], "no file or folder"),
     ],
 )

@@ -68,11 +68,9 @@ def png(path, samples, bits, size=None):
 
 def read(reader, *paths):
     """The label map of each file, taking them for one folder."""
-    prepared = [reader.prepare(raster) for path in paths for raster in decode(path)]
-    for each in prepared:
-        reader.admit(each)
-    reader.settle()
-    return [reader.labels(each) for each in prepared]
+    found = [(raster.path, reader.read(raster)) for path in paths for raster in decode(path)]
+    reader.check_folder({labels.kind: path for path, labels in reversed(found)})
+    return [labels.values for _, labels in found]
 
 
 def folders(root, preds, targets, extension=".png"):

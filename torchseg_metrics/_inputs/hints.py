@@ -33,6 +33,11 @@ def _is_one_hot(masks: Tensor, axis: int) -> bool:
     return bool(((masks == 0) | (masks == 1)).all() and ((masks == 1).sum(dim=axis) == 1).all())
 
 
+def is_overshoot(least: float, most: float) -> bool:
+    """Whether scores of this range are probabilities that resizing pushed out. Small logits lie around 0 instead."""
+    return least >= -_MAX_OVERSHOOT and most <= 1 + _MAX_OVERSHOOT and (most > 1 or most > -2 * least)
+
+
 def for_objects(name: str, value: Any) -> str:
     """For something that is no tensor."""
     cures = {
@@ -123,8 +128,7 @@ def for_probabilities(config: Config, found: Found | None) -> str:
         return DIVERGED
     least, most = (end.item() for end in found.values.aminmax())
     first = None
-    # Small logits lie around 0, and probabilities do not go far below it.
-    if least >= -_MAX_OVERSHOOT and most <= 1 + _MAX_OVERSHOOT and (most > 1 or most > -2 * least):
+    if is_overshoot(least, most):
         first = "overshoot"
     elif least >= 0 and 127 < most <= 255:
         first = "bytes"

@@ -59,7 +59,9 @@ def _member(name: str, entry: Any, options: Mapping[str, Any], config: Config) -
     return entry
 
 
-def _class_values(name: str, metric: SegmentationMetric, class_names: ClassNames | None) -> dict[str, ClassValue]:
+def _class_values(
+    name: str, metric: SegmentationMetric, class_names: ClassNames | None, separator: str
+) -> dict[str, ClassValue]:
     classes = metric.config.num_classes or len(class_names or ())
     if not classes:
         raise ValueError("per_class=True with multilabel=True needs num_classes or class_names.")
@@ -72,7 +74,7 @@ def _class_values(name: str, metric: SegmentationMetric, class_names: ClassNames
         raise ValueError(f"class_names needs {classes} different names, one for each class; got {names}.")
     metric._widen_to(classes)
     scored = (label for label in range(classes) if label not in metric.config.unscored_classes)
-    return {f"{name}/{names[label]}": ClassValue(metric, label) for label in scored}
+    return {f"{name}{separator}{names[label]}": ClassValue(metric, label) for label in scored}
 
 
 @documented(implied=DeclaredState)
@@ -88,6 +90,7 @@ class SegmentationSuite(MetricCollection):
             `Metric`; those get `preds` and `target` as they come.
         per_class: Add a scalar such as `iou/road` for each scored class of each measure with classes.
         class_names: One name for each class, as a list or a dict by class, for `per_class`.
+        class_separator: Stands between a key and a class's name.
         prefix: Put before every key.
         postfix: Put after every key.
 
@@ -105,6 +108,7 @@ class SegmentationSuite(MetricCollection):
         ignore_index: int | None = None,
         per_class: bool = False,
         class_names: ClassNames | None = None,
+        class_separator: str = "/",
         prefix: str | None = None,
         postfix: str | None = None,
         **options: Unpack[OtherOptions],
@@ -118,6 +122,7 @@ class SegmentationSuite(MetricCollection):
         )
         entries = named_entries(default_keys(config) if metrics is None else metrics)
         super().__init__({}, prefix=prefix, postfix=postfix, compute_groups=False)
+        self.class_separator = class_separator
         for name, entry in entries.items():
             metric = _member(name, entry, given, config)
             try:
@@ -128,7 +133,7 @@ class SegmentationSuite(MetricCollection):
             metric.keep_samples |= keep_samples
             if per_class and metric.has_class_axis:
                 # Not through add_module, which refuses the dot in a name such as "St. Bernard".
-                self._modules.update(_class_values(name, metric, class_names))
+                self._modules.update(_class_values(name, metric, class_names, class_separator))
         self._scorer = Scorer([metric._member for metric in self._own().values() if not metric._is_customised])
 
     def _own(self) -> dict[str, SegmentationMetric]:

@@ -1,62 +1,36 @@
-"""Files as masks of one object class: what the picture shows, cut at a threshold."""
+"""Files as masks of one object class.
 
-import math
-from dataclasses import dataclass, field, replace
+Each is read by itself, as the picture that it shows. Black with one other value, or with flat colours, is a mask.
+Anything else is a soft map, which is cut at a share of its type's full scale. A folder can only refuse.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from scipy.special import expit
 
-from torchseg_metrics.files.decoding import Raster
-from torchseg_metrics.files.runs import Runs, is_grey, used_indices
+from torchseg_metrics._inputs.hints import is_overshoot
+from torchseg_metrics.files.picture import Picture, picture_of
+from torchseg_metrics.files.raster import Raster
+from torchseg_metrics.files.reading import Labels
 
 VOID = 255
 
-_FULL_SCALES = (1, 255, 65535)
-_ROUNDING = 1e-3  # Resampled and rescaled floats overshoot their range a little.
-_VOC_VOID = (224, 224, 192)
+_MIN_SOFT_VALUES = 6
+_OTHER_READINGS = (
+    "For class ids use `classes`, with --ignore-index for void, and for instances `regions`. Or pass --nonzero to take "
+    "every id for object, --soft if they are shades, or both for targets of ids and soft predictions."
+)
+# The kinds of file, as reports name them.
+_ZERO_ONE, _WHITE, _DARK, _COLOURS = "0/1", "white on black", "one dark value on black", "colours on black"
+_SHADES, _FAINT, _JPEG, _FLOAT_SHADES = "shades", "faint shades", "JPEG shades", "float shades to 255"
+_PROBABILITIES, _LOGITS, _POSITIVE_LOGITS = "probabilities", "logits", "logits above 0"
 
 
 @dataclass(frozen=True)
-class Shades:
-    """How bright each run of a file is, before the folder's full scale is known.
-
-    Attributes:
-        path: The file.
-        runs: Its runs.
-        brightness: One value a run; bool where the file alone says what is object.
-        ignored: The runs that hold `ignore_index`.
-        extremes: Of the other values above 0, the least and the two greatest.
-    """
-
-    path: Path
-    runs: Runs
-    brightness: np.ndarray
-    ignored: np.ndarray
-    extremes: frozenset[float]
-
-
-@dataclass
-class _Range:
-    """The values met in those files of a folder that store the same type, each with a file that has it."""
-
-    values: dict[float, Path] = field(default_factory=dict)
-    has_ignored: bool = False
-    scale_in_use: int | None = None
-
-
-@dataclass
 class BinaryReader:
-    """Reads one folder. Full scale belongs to the folder, so it is learned while the files go by.
-
-    Attributes:
-        is_target: Whether `ignore_index` marks void here.
-        threshold: The share of full scale that an object pixel exceeds.
-        ignore_index: The stored value of void.
-        from_logits: Whether values are logits.
-        nonzero: Whether every value but 0 is object.
-        soft: Whether to take values for shades even where they look like ids.
-    """
+    """Reads one folder, by the command's options. Only in a target does `ignore_index` mark void."""
 
     is_target: bool
     threshold: float = 0.5
@@ -64,153 +38,100 @@ class BinaryReader:
     from_logits: bool = False
     nonzero: bool = False
     soft: bool = False
-    _ranges: dict[str, _Range] = field(default_factory=dict)
+    mixed: bool = False
+    full_scale: float | None = None
+    background: tuple[int, ...] | None = None
 
-    def prepare(self, raster: Raster) -> Shades:
-        """The work that needs this file alone. Safe on any thread."""
-        if raster.alpha is not None and (raster.alpha.min() != raster.alpha.max() or not raster.alpha.any()):
-            raster = Raster(raster.path, raster.alpha)
-        runs = Runs.of(raster.values, rgb=raster.rgb)
-        stored = runs.values.max(axis=1) if raster.rgb else runs.values
-        if raster.palette is not None and self._holds_void_as_a_grey(raster, raster.palette):
-            stored = raster.palette[stored, 0]
-            raster = replace(raster, palette=None)
-        ignored = np.zeros(len(stored), bool)
-        if self.ignore_index is not None and stored.dtype != bool:
-            ignored = stored == self.ignore_index
-            if raster.rgb:
-                ignored &= is_grey(runs.values)
-        brightness = self._brightness(raster, stored, ignored)
-        extremes = _extremes(raster.path, brightness[~ignored]) if brightness.dtype != bool else frozenset()
-        return Shades(raster.path, runs, brightness, ignored, extremes)
-
-    def admit(self, shades: Shades) -> bool:
-        """Learn from a file. False if it changes the scale of masks already given, or they look like ids."""
-        if shades.brightness.dtype == bool:
-            return True
-        known = self._ranges.setdefault(_storage(shades), _Range())
-        values = dict.fromkeys(shades.extremes, shades.path) | known.values
-        ordered = sorted(values)
-        known.values = {value: values[value] for value in ordered[:1] + ordered[-2:]}
-        known.has_ignored |= bool(shades.ignored.any())
-        return known.scale_in_use in (None, self._scale(known)) and not self._objection(known)
-
-    def settle(self) -> None:
-        """Having admitted every file, refuse a folder that cannot be binary masks."""
-        for known in self._ranges.values():
-            known.scale_in_use = None
-            if objection := self._objection(known):
-                raise ValueError(objection)
-
-    def labels(self, shades: Shades) -> np.ndarray:
+    def read(self, raster: Raster) -> Labels:
         """1 for object, 0 for the rest and `VOID` for a target's ignored pixels."""
-        is_object = shades.brightness
-        if is_object.dtype != bool:
-            known = self._ranges[_storage(shades)]
-            scale = self._scale(known)
-            if shades.extremes or (shades.ignored.any() and not self.is_target):
-                known.scale_in_use = scale  # A blank file is blank at any scale.
-            cut = self.threshold * scale
-            is_object = shades.brightness > (cut if is_object.dtype.kind == "f" else math.floor(cut + 1e-9))
-            if self.ignore_index is not None and self.ignore_index > scale:
-                is_object &= ~shades.ignored
-        labels = is_object.astype(np.uint8)
-        if self.is_target:
-            labels[shades.ignored] = VOID
-        return shades.runs.paint(labels)
+        picture = picture_of(raster, self.ignore_index)
+        ignored, others = picture.ignored, picture.brightness[~picture.ignored].max(initial=0)
+        if not self.is_target and self.ignore_index == picture.scale:
+            # Targets of 0, 1 and void often go with predictions in which 255 is the object, or a shade.
+            ignored = ignored & bool(others == 1 or (others and (picture.is_coloured or self._takes_all)))
+        is_object, kind = self._objects(picture, np.where(ignored, 0, picture.brightness), raster)
+        void = np.uint8(VOID * self.is_target)
+        labels = picture.runs.paint(np.where(ignored, void, is_object))
+        return Labels(labels if raster.nodata is None else np.where(raster.nodata, void, labels), kind)
 
-    def _holds_void_as_a_grey(self, raster: Raster, palette: np.ndarray) -> bool:
-        """GIF writers and PNG optimisers turn grey values into a palette, and renumber them."""
-        greys = set(palette[:, 0].tolist())
-        if self.ignore_index is None or not is_grey(palette).all() or len(greys) == 1:
-            return False
-        return raster.renumbered or (len(greys) == 3 and greys == {0, 1, self.ignore_index})
+    @property
+    def _takes_all(self) -> bool:
+        return self.nonzero and (self.is_target or not self.soft)
 
-    def _brightness(self, raster: Raster, stored: np.ndarray, ignored: np.ndarray) -> np.ndarray:
-        if stored.dtype.kind == "f" and np.isnan(stored).any():
-            raise ValueError(f"{raster.path} holds NaN")
+    def _objects(self, picture: Picture, values: np.ndarray, raster: Raster) -> tuple[np.ndarray, str]:
+        least, most, scale = values.min().item(), values.max().item(), self.full_scale or picture.scale
         if self.from_logits:
-            return expit(stored.astype(np.float64))
-        if raster.palette is not None:
-            stored = self._through_palette(raster, raster.palette, stored, ignored)
-        if raster.white_is_zero:
-            stored = ~stored if raster.step == 1 else 255 // raster.step - stored
-        if self.nonzero:
-            if raster.lossy:
-                raise ValueError(f"{raster.path} has JPEG compression, whose noise --nonzero would count")
-            return (stored != 0) & ~ignored
-        return stored * raster.step if raster.step > 1 and stored.max() > 1 else stored
-
-    def _through_palette(
-        self, raster: Raster, palette: np.ndarray, indices: np.ndarray, ignored: np.ndarray
-    ) -> np.ndarray:
-        used = used_indices(indices[~ignored] if self.is_target else indices)
-        colours, alpha = palette[used, :3], palette[used, 3]
-        if (colours == colours[:1]).all():
-            if alpha.size and (alpha.min() != alpha.max() or not alpha.any()):
-                return palette[:, 3][indices]
-            if len(used) > 1:  # The palette is a placeholder.
-                return indices
-        if is_grey(colours).all():
-            return palette[:, 0][indices]
-        if self.is_target and self.ignore_index is None and used[-1] == VOID and not self.soft:
-            others = set(used.tolist()) - {0, VOID}
-            if others == {1} or (others and tuple(palette[VOID, :3]) == _VOC_VOID):
-                raise ValueError(
-                    f"{raster.path} has palette index 255 beside its objects. If that marks void, "
-                    "pass --ignore-index 255; if it is object too, pass --soft."
-                )
-        shown = ~is_grey(palette) | (palette[:, 0] > (0 if self.nonzero else self.threshold * 255))
-        # A prediction's void is no object, unless 255 is simply its index for the object.
-        return shown[indices] & ~(ignored & shown[indices[~ignored]].any())
-
-    def _scale(self, known: _Range) -> int:
-        peak = max(known.values, default=0)
-        # Targets of 0, 1 and void often go with predictions of 0 and 255, where 255 is the object.
-        if known.has_ignored and not self.is_target and peak != 1:
-            peak = max(peak, self.ignore_index or 0)
-        return next((scale for scale in _FULL_SCALES if peak <= scale + _ROUNDING), _FULL_SCALES[-1])
-
-    def _objection(self, known: _Range) -> str | None:
-        scale = self._scale(known)
-        between = [value for value in known.values if value < scale]
-        if scale == 1 or not between or self.soft:
-            return None
-        least, top, peak = min(between), max(between), max(known.values)
-        if top == 1 and peak == scale:
-            return (
-                f"Values are only 0, 1 ({known.values[top]}) and {scale} ({known.values[peak]}). "
-                f"If {scale} marks void, pass --ignore-index {scale}; if both are object, pass --nonzero."
+            return expit(values.astype(np.float64)) > self.threshold, _LOGITS if least < 0 else _POSITIVE_LOGITS
+        if raster.lossy and (self._takes_all or self.background):
+            raise ValueError(f"{raster.path} has JPEG compression, whose noise --nonzero or a background would count")
+        if self.background is not None:
+            return (picture.colours != self.background).any(axis=1), "all but the background"
+        if picture.is_coloured and picture.brightness.min() > 0:
+            raise ValueError(
+                f"{raster.path} is in colour, with no black for a background. Name the background with "
+                f"--{'target' if self.is_target else 'pred'}-background; its first pixel is "
+                f"{','.join(map(str, picture.colours[0].tolist()))}."
             )
-        if self.is_target:
-            # Anti-aliased and soft targets reach full scale, and have shades on both sides of one half.
-            looks_like_ids = top <= scale / 2 or (peak < 0.95 * scale and least <= scale / 8)
-        else:
-            looks_like_ids = top <= scale * min(self.threshold, 1 / 8)
-        if not looks_like_ids:
-            return None
-        return (
-            f"{known.values[top]} holds {top:g}: the values there look like ids, not shades of an object "
-            "mask. For class ids use `classes` (with --ignore-index for void), and for instances "
-            "`regions`. Or pass --nonzero to take every id for object, or --soft if they are shades."
+        if self._takes_all:
+            return values != 0, "every value but 0"
+        is_float, has_two = values.dtype.kind == "f", not ((values != 0) & (values != most)).any()
+        if is_float and most < 2 and not self.full_scale and (least >= 0 or is_overshoot(least, most) or self.soft):
+            return values > self.threshold, _PROBABILITIES
+        if least < 0:
+            raise ValueError(
+                f"{raster.path} holds {least:g}. For logits pass --from-logits, and for void --ignore-index."
+            )
+        if most == 0:
+            return values > 0, "blank"
+        if not (raster.lossy or self.full_scale):
+            if picture.is_coloured and (has_two or (picture.is_flat(values) and not self.soft)):
+                return values > 0, _COLOURS
+            wants_shades = not self.is_target and (self.soft or self.threshold != 0.5)
+            if has_two and (most in (1, scale) or (least == 0 and not wants_shades)):
+                return values > 0, _WHITE if most > scale / 2 else _ZERO_ONE if most == 1 else _DARK
+        if most > scale * (1.5 if is_float else 1):
+            raise ValueError(f"{raster.path} holds {most:g}, which is above white. {_OTHER_READINGS} See --full-scale.")
+        scale = min(scale, 255) if self.is_target and most <= 255 else scale  # No target is that faint.
+        is_graded = bool(((values > scale / 2) & (values < scale)).any())
+        if self.is_target and not (self.soft or raster.lossy):
+            levels = np.unique(values).tolist()
+            is_soft = is_graded and most >= scale and (len(levels) >= _MIN_SOFT_VALUES or not picture.is_flat(values))
+            if not (least <= scale / 2 < most and (is_soft or len(levels) == 2)):
+                shown = ", ".join(f"{level:g}" for level in levels[:5]) + ", ..." * (len(levels) > 5)
+                void = f"If {most:g} marks void, pass --ignore-index {most:g}. " * (most == scale and not is_graded)
+                raise ValueError(
+                    f"{raster.path} holds {shown}, which look like ids, not shades. {void}{_OTHER_READINGS}"
+                )
+        kind = _JPEG if raster.lossy else _FLOAT_SHADES if is_float else _SHADES
+        return values > self.threshold * scale + 1e-9, kind if is_graded or (raster.lossy and most == scale) else _FAINT
+
+    def check_folder(self, kinds: dict[str, Path]) -> None:
+        """Refuse a folder whose kinds of file, each with an example, could be mistaken for one another."""
+        if _POSITIVE_LOGITS in kinds and _LOGITS not in kinds:
+            raise ValueError(
+                f"{kinds[_POSITIVE_LOGITS]} and those beside it are never negative. Leave out --from-logits."
+            )
+        if self.full_scale:
+            return
+        if _FAINT in kinds and not (
+            kinds.keys() & {_SHADES, _JPEG, _FLOAT_SHADES} or self.soft or self.threshold != 0.5
+        ):
+            raise ValueError(
+                f"{kinds[_FAINT]} is no mask of two values, yet no file there has a shade above half of white: they "
+                f"look like ids. If 255 marks void, pass --ignore-index 255. {_OTHER_READINGS} If white is less, pass "
+                "--full-scale."
+            )
+        faint = [(mask, soft) for mask in (_ZERO_ONE, _DARK) for soft in (_SHADES, _FAINT, _FLOAT_SHADES)]
+        cures = (
+            {}
+            if self.is_target
+            else dict.fromkeys([*faint, (_PROBABILITIES, _FLOAT_SHADES)], "is a faint soft map, --full-scale 255")
         )
-
-
-def _storage(shades: Shades) -> str:
-    """An 8-bit file cannot share the full scale of a 16-bit one, nor probabilities that of either."""
-    dtype = shades.brightness.dtype
-    return "float" if dtype.kind == "f" else "narrow" if dtype.itemsize == 1 else "wide"
-
-
-def _extremes(path: Path, values: np.ndarray) -> frozenset[float]:
-    low, high = values.min(initial=0).item(), values.max(initial=0).item()
-    if low < -_ROUNDING or high > _FULL_SCALES[-1]:
-        raise ValueError(
-            f"{path} holds {low if low < -_ROUNDING else high:g}, which is no shade of a mask. "
-            "For predicted logits pass --from-logits, for void --ignore-index, and for ids --nonzero."
-        )
-    positive = values[values > 0]
-    if not positive.size:
-        return frozenset()
-    second = positive[positive < high].max(initial=positive.min())
-    return frozenset((positive.min().item(), second.item(), high))
+        if self.ignore_index == (None if self.is_target else VOID):
+            cures[_ZERO_ONE, _WHITE] = "is ids and white marks void, --ignore-index 255 with no void in predictions"
+        for (one, other), cure in cures.items():
+            if one in kinds and other in kinds and not self.mixed:
+                raise ValueError(
+                    f"{kinds[one]} is {one}, but {kinds[other]} is {other}. If each is what it looks like, pass "
+                    f"--mixed; if the first {cure}."
+                )

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,7 +23,6 @@ _SETTINGS_THAT_MUST_MATCH = (
     "ignore_index",
     "include_background",
     "spacing",
-    "tolerance",
 )
 
 
@@ -92,6 +92,7 @@ def compare(
     for name in _SETTINGS_THAT_MUST_MATCH:
         if (one := first.settings.get(name)) != (other := second.settings.get(name)):
             raise ValueError(f"The reports measure different things: {name} is {one} in A and {other} in B.")
+    _check_units(first.settings, second.settings)
     order = _order_of(second, like=first)
     keys = [key for key in first.summary if key in second.summary]
     if not keys:
@@ -120,6 +121,20 @@ def compare(
     if len(order) < MIN_IMAGES:
         notes.append(TOO_FEW_IMAGES)
     return Comparison(differences, len(order), level, notes)
+
+
+def _check_units(one: dict[str, Any], other: dict[str, Any]) -> None:
+    units = [settings.get("unit") for settings in (one, other)]
+    if "unit" not in one or "unit" not in other:
+        # 0.1.0 measured in millimetres or pixels, or in the unit of a given spacing.
+        differ = one.get("spacing") is None and not {*units} <= {None, "mm", "pixels"}
+    else:
+        differ = None not in units and units[0] != units[1]
+    if differ:
+        shown = [unit or "mm or pixels" for unit in units]
+        raise ValueError(
+            f"The reports measure different things: unit is {shown[0]} in A and {shown[1]} in B. Pass --unit."
+        )
 
 
 def _difference(

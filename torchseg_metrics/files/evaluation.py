@@ -20,12 +20,14 @@ from torchseg_metrics._inputs.checks import one_of, usable_device, whole_number
 from torchseg_metrics.core.catalogue import default_keys
 from torchseg_metrics.core.measure import RATIO
 from torchseg_metrics.core.suite import named_entries
+from torchseg_metrics.files.geometry import Geometry, unit_name
 from torchseg_metrics.files.modes import MODES, Mode
 from torchseg_metrics.files.output import finite
 from torchseg_metrics.files.pairing import pair_files, printable
 from torchseg_metrics.files.pictures import draw
 from torchseg_metrics.files.reading import PIXEL_BUDGET, Sample, Source
 from torchseg_metrics.files.report import Ratios, Report
+from torchseg_metrics.files.survey import Survey
 from torchseg_metrics.files.tallies import description
 from torchseg_metrics.metrics import MEASURES, Measure, SegmentationSuite
 
@@ -36,10 +38,16 @@ def evaluate(
     *,
     mode: Literal["binary", "classes", "regions"] = "binary",
     ignore_index: int | None = None,
+    pred_prefix: str = "",
     pred_suffix: str = "",
+    target_prefix: str = "",
     target_suffix: str = "",
+    subset: bool = False,
+    ignore_geometry: bool = False,
+    reverse_axes: bool = False,
     metrics: Sequence[str | Measure] | Mapping[str, str | Measure] | None = None,
     spacing: float | Sequence[float] | None = None,
+    unit: str | None = None,
     tolerance: float | None = None,
     device: str | torch.device = "auto",
     batch_size: int = 8,
@@ -53,16 +61,23 @@ def evaluate(
         target: The same, or a list with one for each reference.
         mode: Whether masks hold one object class, class ids or arbitrary region ids.
         ignore_index: The targets' stored value for pixels to skip.
-        pred_suffix: The ending of the predictions' names. Files without it are passed over.
+        pred_prefix: The beginning of the predictions' names. Files without it are passed over, with a note.
+        pred_suffix: The same for their ending.
+        target_prefix: The same for the targets.
         target_suffix: The same for the targets.
+        subset: Score only the targets that have a prediction, as for one fold.
+        ignore_geometry: Take voxels to correspond as they are stored, whatever the headers say.
+        reverse_axes: The predictions have their axes in the opposite order.
         metrics: Keys such as `"iou"` and `"hd95"`, or measures of your own. By default the standard ones that apply.
-        spacing: The pixel size on each axis. By default a NIfTI header's, or else 1.
+        spacing: The pixel size on each axis. By default the target's own, or else 1.
+        unit: The unit to convert the files' voxel sizes to, or that of `spacing`.
         tolerance: That of `surface_dice`, in the spacing's units.
         device: Where to score. By default, CUDA if there is any.
         batch_size: The most images to score at once.
         progress: Show a progress bar on a terminal's standard error.
         **options: The mode's own, named as on the command line. For `"binary"`: `threshold`, `from_logits`,
-            `nonzero` and `soft`. For `"classes"`: `num_classes`, `labels`, `colors`, `class_names` and
+            `nonzero`, `soft`, `mixed`, `full_scale`, `pred_background` and `target_background`.
+            For `"classes"`: `num_classes`, `labels`, `colors`, `class_names` and
             `include_background`. For `"regions"`: `level`.
 
     Raises:
@@ -81,29 +96,40 @@ def evaluate(
     if not targets:
         raise ValueError("target is an empty list.")
 
-    pairs, notes = pair_files(Path(pred), targets, pred_suffix=pred_suffix, target_suffix=target_suffix)
-    source = Source(pairs, chosen.pred_reader(), [chosen.target_reader() for _ in targets], options.get("level"))
+    naming: dict[str, Any] = {
+        "pred_prefix": pred_prefix,
+        "pred_suffix": pred_suffix,
+        "target_prefix": target_prefix,
+        "target_suffix": target_suffix,
+    }
+    pairs, notes = pair_files(Path(pred), targets, subset=subset, **naming)
+    geometry = Geometry(ignore_geometry, reverse_axes, is_volume=isinstance(steps, list) and len(steps) == 3)
+    source = Source(pairs, chosen.pred_reader, chosen.target_reader, geometry, options.get("level"), unit_name(unit))
     scoring = _Scoring(
         chosen, measures, steps, tolerance, usable_device(device), whole_number("batch_size", batch_size, least=1)
     )
+    survey = Survey(source, chosen, len(targets), has_spacing=steps is not None)
     with _progress_bar(len(pairs), progress) as show:
-        # A second pass is needed only when a late file changes what the earlier ones mean.
-        suite = scoring.run(source, show) or scoring.run(source, show, is_settled=True)
-    assert suite is not None
+        suite = scoring.run(source, survey, show)
+    survey.check_folders()
 
+    surface_dice = suite._own().get("surface_dice")
     settings = {
         "mode": mode,
         "pred": printable(str(pred)),
         "targets": [printable(str(each)) for each in targets],
-        "pred_suffix": pred_suffix or None,
-        "target_suffix": target_suffix or None,
+        **{name: text or None for name, text in naming.items()},
+        "subset": subset,
+        "ignore_geometry": ignore_geometry,
+        "reverse_axes": reverse_axes,
         "ignore_index": ignore_index,
         **chosen.settings,
         "spacing": steps,
-        "tolerance": None if tolerance is None else float(tolerance),
+        **survey.settings(steps),
+        "tolerance": None if surface_dice is None else np.asarray(surface_dice.tolerance).tolist(),
         "device": str(scoring.device),
     }
-    report = _report(suite, chosen, settings, notes)
+    report = _report(suite, chosen, settings, notes + survey.notes())
     report.draw = partial(draw, source, chosen, steps)
     return report
 
@@ -117,24 +143,20 @@ class _Scoring:
     device: torch.device
     batch_size: int
 
-    def run(self, source: Source, show: Callable[[int], None], *, is_settled: bool = False) -> SegmentationSuite | None:
-        """Score every pair; or, once a reader is in doubt, only show it the rest and return None."""
+    def run(self, source: Source, survey: Survey, show: Callable[[int], None]) -> SegmentationSuite:
         batch: list[Sample] = []
-        in_doubt = False
         with closing(source.samples()) as samples:
             for done, sample in enumerate(samples, 1):
                 if done == 1:
-                    first, suite = sample, self._suite(len(sample.shape))
-                self._check_alike(sample, first)
-                in_doubt |= not is_settled and not sample.admit()
-                batch = [] if in_doubt else [*batch, sample]
+                    suite = self._suite(len(sample.shape))
+                survey.add(sample)
+                batch.append(sample)
                 pixels = sum(math.prod(each.shape) for each in batch)
-                if batch and (len(batch) == self.batch_size or done == len(source.pairs) or pixels >= PIXEL_BUDGET):
+                if len(batch) == self.batch_size or done == len(source.pairs) or pixels >= PIXEL_BUDGET:
                     self._update(suite, batch)
                     batch = []
                 show(done)
-        source.settle()
-        return None if in_doubt else suite
+        return suite
 
     def _suite(self, dims: int) -> SegmentationSuite:
         config = Config(spatial_dims=dims, any_ids=self.mode.partitions_only)
@@ -153,22 +175,10 @@ class _Scoring:
         alone: dict[str, Any] = {"sync_on_compute": False, "distributed_available_fn": bool}
         return SegmentationSuite(measures, multi_reference=True, keep_samples=True, **alone, **options).to(self.device)
 
-    def _check_alike(self, sample: Sample, first: Sample) -> None:
-        if len(sample.shape) != len(first.shape):
-            raise ValueError(
-                f"{sample.pair.pred} is {len(sample.shape)}D, but {first.pair.pred} is {len(first.shape)}D. "
-                "Evaluate images and volumes separately."
-            )
-        if self.spacing is None and (sample.spacing is None) != (first.spacing is None):
-            raise ValueError(
-                f"Of {sample.pair.pred} and {first.pair.pred}, one has a voxel size and one has none, "
-                "so their distances have no common unit. Pass --spacing."
-            )
-
     def _update(self, suite: SegmentationSuite, batch: list[Sample]) -> None:
         preds, targets = [], []
         for sample in batch:
-            pred, *references = sample.labels()
+            pred, *references = (labels.values for labels in sample.labels)
             stack = references[0][None] if len(references) == 1 else np.stack(references)
             preds.append(torch.from_numpy(pred).to(self.device))
             targets.append(torch.from_numpy(stack).to(self.device))

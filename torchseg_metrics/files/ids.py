@@ -1,34 +1,50 @@
 """Files as maps of class ids or region ids."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from torchseg_metrics.files.decoding import Raster
 from torchseg_metrics.files.legends import Colour
+from torchseg_metrics.files.raster import Raster
+from torchseg_metrics.files.reading import Labels
 from torchseg_metrics.files.runs import Runs, is_grey, used_indices
 
+NO_REGION = -(2**31)
+"""Void among region ids, unless the user names another."""
 
-class _IdReader:
-    """Ids mean the same in every folder, so each file is finished on the thread that decodes it."""
 
-    def admit(self, prepared: np.ndarray) -> bool:
-        return True
+class _IdReader(ABC):
+    """Ids mean the same in every folder."""
 
-    def settle(self) -> None:
+    void: int
+
+    @abstractmethod
+    def _ids(self, raster: Raster) -> np.ndarray: ...
+
+    def read(self, raster: Raster) -> Labels:
+        kind = "colours" if raster.rgb else "grey values" if raster.palette is None else "palette"
+        if raster.nodata is None:
+            return Labels(self._ids(_exact(raster)), kind)
+        ids = self._ids(replace(raster, values=np.where(raster.nodata, self._any_id(), raster.values)))
+        return Labels(np.where(raster.nodata, self.void, ids.astype(np.int64)), f"{kind}, with nodata as void")
+
+    def _any_id(self) -> int:
+        return 0
+
+    def check_folder(self, kinds: dict[str, Path]) -> None:
         return None
 
-    def labels(self, prepared: np.ndarray) -> np.ndarray:
-        return prepared
 
-
+@dataclass
 class RegionReader(_IdReader):
     """Any ids; in a colour file, every colour is a region."""
 
-    def prepare(self, raster: Raster) -> np.ndarray:
-        raster = _exact(raster)
+    void: int = NO_REGION
+
+    def _ids(self, raster: Raster) -> np.ndarray:
         if raster.rgb:
             runs = Runs.of(raster.values, rgb=True)
             colours = _whole_numbers(raster.path, runs.values)
@@ -47,7 +63,7 @@ class RegionReader(_IdReader):
 
 @dataclass
 class ClassReader(_IdReader):
-    """Reads one folder as class indices.
+    """Reads predictions and targets as class indices.
 
     Attributes:
         ids: The id that files store for each class.
@@ -63,12 +79,14 @@ class ClassReader(_IdReader):
     def __post_init__(self) -> None:
         self._index = {id_: index for index, id_ in enumerate(self.ids)}
         # What void is in the maps that this reader gives.
-        self.void = None
+        self.void = max(len(self.ids), 255)
         if self.ignore_index is not None:
-            self.void = self._index.setdefault(self.ignore_index, max(len(self.ids), 255))
+            self.void = self._index.setdefault(self.ignore_index, self.void)
 
-    def prepare(self, raster: Raster) -> np.ndarray:
-        raster = _exact(raster)
+    def _any_id(self) -> int:
+        return self.ids[0]
+
+    def _ids(self, raster: Raster) -> np.ndarray:
         runs = Runs.of(raster.values, rgb=raster.rgb)
         if raster.rgb:
             ids = self._from_colours(raster.path, _whole_numbers(raster.path, runs.values))
@@ -139,8 +157,12 @@ class ClassReader(_IdReader):
 
 def _exact(raster: Raster) -> Raster:
     if raster.lossy:
-        raise ValueError(f"{raster.path} has JPEG compression, which alters ids. Save it again from its source as PNG.")
-    if raster.alpha is not None and raster.alpha.min() != raster.alpha.max():
+        raise ValueError(
+            f"{raster.path} has JPEG or other lossy compression, which alters ids. Save it again from its source as "
+            "PNG."
+        )
+    colours = raster.values.reshape(-1, 3 if raster.rgb else 1)
+    if raster.alpha is not None and np.ptp(raster.alpha) and not np.ptp(colours, axis=0).any():
         return Raster(raster.path, raster.alpha)
     return raster
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from torchseg_metrics.files.decoding import mask_extension
+
 
 def finite(values: Any) -> Any:
     """A number, or nested lists of them, with None for NaN and infinity."""
@@ -20,8 +22,9 @@ def json_text(content: Mapping[str, Any]) -> str:
     return json.dumps(content, indent=1, allow_nan=False, ensure_ascii=False) + "\n"
 
 
-def check_destinations(paths: Iterable[Path]) -> None:
-    """Refuse at once what would otherwise fail after a long evaluation."""
+def check_destinations(paths: Iterable[Path], settings: Mapping[str, Any] | None = None) -> None:
+    """Refuse at once what would otherwise fail after a long evaluation, or overwrite a mask or a legend."""
+    legends = [str(source) for name in ("colors", "class_names") if (source := (settings or {}).get(name))]
     seen = set()
     for path in paths:
         if path.is_dir():
@@ -29,6 +32,9 @@ def check_destinations(paths: Iterable[Path]) -> None:
         if _is_stream(path):
             continue
         place = path.resolve()
+        is_legend = place.exists() and any(os.path.isfile(legend) and place.samefile(legend) for legend in legends)  # noqa: PTH113
+        if is_legend or (place.exists() and (mask_extension(path.name) or mask_extension(place.name))):
+            raise ValueError(f"Cannot write {path}: it would overwrite {'a legend' if is_legend else 'a mask'}")
         if place in seen:
             raise ValueError(f"Two outputs are both to be written to {path}")
         seen.add(place)

@@ -19,7 +19,7 @@ def draw(source: Source, mode: Mode, spacing: list[float] | float | None, name: 
     if pair is None:
         raise ValueError(f"No image is named {name!r}.")
     sample = source.read(pair)
-    pred, target = map(torch.from_numpy, sample.labels()[:2])
+    pred, target = (torch.from_numpy(labels.values) for labels in sample.labels[:2])
     options = {**mode.inputs, "spatial_dims": pred.ndim, "spacing": spacing or sample.spacing}
     if mode.partitions_only:
         return plots.region_picture(pred, target, **options)

@@ -115,7 +115,7 @@ class Report:
         """Write the report in any of three forms. If one cannot be written, none is."""
         forms = ((json, _json_text), (csv, _csv_text), (html, html_text))
         wanted = [(Path(path), render) for path, render in forms if path is not None]
-        check_destinations(path for path, _ in wanted)
+        check_destinations((path for path, _ in wanted), self.settings)
         write_whole({path: render(self) for path, render in wanted})
 
     @classmethod

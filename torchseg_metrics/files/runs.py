@@ -1,6 +1,7 @@
 """Masks are mostly runs of equal pixels, so values are checked and translated once a run."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -10,7 +11,7 @@ class Runs:
     """An image as runs.
 
     Attributes:
-        values: The value of each run; for colours, rows of (red, green, blue).
+        values: The value of each run; for colours, rows of channels.
         starts: Each run's first pixel in the flattened image; None if every pixel counts as a run.
         shape: The image's size.
     """
@@ -21,11 +22,11 @@ class Runs:
 
     @classmethod
     def of(cls, image: np.ndarray, *, rgb: bool = False) -> "Runs":
-        pixels = image.reshape((-1, 3) if rgb else -1)
+        pixels = image.reshape((-1, image.shape[-1]) if rgb else -1)
         changes = np.ones(len(pixels), bool)
         if rgb:
             differs = pixels[1:] != pixels[:-1]
-            np.logical_or(differs[:, 0] | differs[:, 1], differs[:, 2], out=changes[1:])
+            changes[1:] = reduce(np.logical_or, differs.T)
         else:
             np.not_equal(pixels[1:], pixels[:-1], out=changes[1:])
         shape = image.shape[:-1] if rgb else image.shape

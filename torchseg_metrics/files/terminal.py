@@ -10,7 +10,7 @@ from rich.text import Text
 
 from torchseg_metrics.files.comparison import Comparison
 from torchseg_metrics.files.report import Report
-from torchseg_metrics.files.wording import direction, empty_text, interval, lacking_intervals, number
+from torchseg_metrics.files.wording import direction, empty_text, how_read, interval, lacking_intervals, number
 
 _CLASS_COLUMNS = ("iou", "dice", "hd95")
 
@@ -31,7 +31,14 @@ def print_report(report: Report) -> None:
     ]
     _print_table(["Measure", "Better", "Value", "95% interval"], rows)
     counted = f" {empty_text(report.empty_counts)}" if report.empty_counts else ""
-    _print_lines([f"{_images(len(report.images))}.{counted}", *lacking_intervals(report), *report.notes])
+    _print_lines(
+        [
+            f"{_images(len(report.images))}.{counted}",
+            *lacking_intervals(report),
+            *how_read(report.settings),
+            *report.notes,
+        ]
+    )
 
 
 def print_comparison(comparison: Comparison) -> None:

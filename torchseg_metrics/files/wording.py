@@ -1,7 +1,7 @@
 """How results read, in the terminal and on the page alike."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torchseg_metrics.core.statistics import MIN_IMAGES
 
@@ -29,6 +29,24 @@ def lacking_intervals(report: "Report") -> list[str]:
     if len(report.images) < MIN_IMAGES:
         return [TOO_FEW_IMAGES]
     return [f"Defined on fewer than {MIN_IMAGES} images, too few for an interval: {', '.join(lacking)}."]
+
+
+def how_read(settings: Mapping[str, Any]) -> list[str]:
+    """How each folder was read, and what distances are measured in. Reports of 0.1.0 do not say."""
+    if "read_as" not in settings:
+        return []
+    folders = zip(
+        [settings["pred"], *settings["targets"]],
+        [settings["read_as"]["pred"], *settings["read_as"]["targets"]],
+        strict=True,
+    )
+    lines = [
+        f"Read {name} as: {', '.join(f'{kind} ({count})' for kind, count in kinds.items())}." for name, kinds in folders
+    ]
+    sizes, tolerance = settings["voxel_size"], settings["tolerance"]
+    size = "each image's own" if isinstance(sizes, dict) else " x ".join(f"{step:g}" for step in sizes)
+    units = f"Distances are in {settings['unit'] or 'the unit of --spacing'}; the pixel size is {size}"
+    return [*lines, units + ("." if tolerance is None else f", and the tolerance of surface_dice {tolerance}.")]
 
 
 def direction(higher_is_better: bool | None) -> str:

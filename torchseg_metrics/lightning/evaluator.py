@@ -18,7 +18,7 @@ from torchseg_metrics.core.class_value import ClassValue
 from torchseg_metrics.core.metric import DeclaredState, OtherOptions
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.core.suite import Entries
-from torchseg_metrics.lightning._pictures import log_picture
+from torchseg_metrics.lightning._loggers import log_picture, log_scalars
 from torchseg_metrics.lightning._ranks import Shard, from_all_ranks
 from torchseg_metrics.lightning._step import read_step
 from torchseg_metrics.lightning._worst import WorstImages
@@ -50,7 +50,7 @@ def _class_names(suite: SegmentationSuite) -> dict[int, str]:
     members = dict(suite.items(keep_base=True, copy_state=False))
     keys = {id(metric): key for key, metric in members.items()}
     views = ((key, metric) for key, metric in members.items() if isinstance(metric, ClassValue))
-    return {view.label: key.removeprefix(f"{keys[id(view.source)]}/") for key, view in views}
+    return {view.label: key.removeprefix(keys[id(view.source)] + suite.class_separator) for key, view in views}
 
 
 @documented(implied=DeclaredState)
@@ -168,30 +168,44 @@ class SegmentationEvaluator(Callback):
             reader = readers.get(self._config) or Reader(preds, target, spacing, self._config, at_once=False)
             worst.add(scores[self._by], names, partial(read_scenes, reader, image))
 
-    def _scalars(self, suite: SegmentationSuite) -> dict[str, Tensor]:
+    def _scalars(self, suite: SegmentationSuite, suffix: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+        """The values by key, and for each class's key one that is no path below another."""
         scalars: dict[str, Tensor] = {}
+        of_classes = {}
         for key, value in suite.compute().items():
             # A foreign member may give a matrix or a curve, which has no place among scalars.
             if isinstance(value, Tensor) and value.ndim == 1:
                 scalars |= {f"{key}/{label}": entry for label, entry in enumerate(value)}
             elif isinstance(value, Tensor) and value.ndim == 0:
                 scalars[key] = value
+        names = {id(metric): name for name, metric in suite._own().items()}
+        for key, view in suite._modules.items():
+            if isinstance(view, ClassValue):
+                of_classes[key] = names[id(view.source)], view.label
         for kind, counts in (suite.empty_counts() or {}).items():
             scalars[suite._set_name(kind)] = counts.sum()
-            classes = self._keyed_classes.items() if counts.ndim else ()
-            scalars |= {suite._set_name(f"{kind}/{name}"): counts[label] for label, name in classes}
-        return scalars
+            for label, name in self._keyed_classes.items() if counts.ndim else ():
+                key = f"{kind}{suite.class_separator}{name}"
+                scalars[suite._set_name(key)], of_classes[key] = counts[label], (kind, label)
+        # Lightning would strip other letters for MLflow, which can leave two classes one name.
+        plain = {
+            n: name if re.fullmatch(r"[A-Za-z][\w. -]*", name, re.ASCII) else n
+            for n, name in self._keyed_classes.items()
+        }
+        return {key + suffix: value.float() for key, value in scalars.items()}, {
+            suite._set_name(key) + suffix: suite._set_name(f"{measure}.{plain[label]}") + suffix
+            for key, (measure, label) in of_classes.items()
+        }
 
     def _finish(self, stage: Stage, trainer: Trainer, module: LightningModule) -> None:
         # A rank that got no batch from a loader still takes part in its sums.
         for index in sorted({index for seen in from_all_ranks(list(self._runs[stage])) for index in seen}, key=str):
             suite, worst, _ = self._run(stage, index, trainer)
             suffix = "" if index is None else f"/dataloader_idx_{index}"
-            scalars = {key + suffix: value.float() for key, value in self._scalars(suite).items()}
+            scalars, flat_keys = self._scalars(suite, suffix)
             if trainer.sanity_checking:
                 continue
-            # All ranks hold the same values already; without sync_dist Lightning would warn of each key.
-            module.log_dict(scalars, sync_dist=True, add_dataloader_idx=False, batch_size=1)
+            log_scalars(module, scalars, flat_keys)
             chosen = worst.collect(trainer.global_rank)
             if not chosen:
                 continue

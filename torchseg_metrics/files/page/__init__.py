@@ -31,6 +31,7 @@ def html_text(report: "Report") -> str:
     return environment.get_template("report.html.jinja").render(
         report=report,
         charts=charts,
+        how_read=wording.how_read(report.settings),
         lacking_intervals=wording.lacking_intervals(report),
         shown_chart=ranked_by if ranked_by in charts else next(iter(charts), None),
         ranked_by=ranked_by,

@@ -1,20 +1,34 @@
-"""Handing a picture to Lightning's loggers."""
+"""Handing values and pictures to Lightning's loggers."""
 
 import re
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import fsspec
 import numpy as np
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
+from torch import Tensor
 
 
 def _is_a(logger: Any, name: str) -> bool:
     # By name, since ``pytorch_lightning`` has its own copy of each class.
     return any(kind.__name__ == name for kind in type(logger).__mro__)
+
+
+def log_scalars(module: LightningModule, scalars: dict[str, Tensor], flat_keys: dict[str, str]) -> None:
+    """Log values that all ranks hold already. Beside MLflow, some are logged under their `flat_keys`.
+
+    Its file store makes a file of `val/iou`, and so cannot make the folder that `val/iou/road` needs.
+    """
+    renamed = flat_keys if any(_is_a(logger, "MLFlowLogger") for logger in module.trainer.loggers) else {}
+    # Without sync_dist, Lightning would warn of each key.
+    log = partial(module.log_dict, sync_dist=True, add_dataloader_idx=False, batch_size=1)
+    log({renamed.get(key, key): value for key, value in scalars.items()})
+    log({key: scalars[key] for key, flat in renamed.items() if key != flat}, logger=False)  # For monitors.
 
 
 def log_picture(trainer: Trainer, key: str, figure: Figure, log_dir: str) -> None:
