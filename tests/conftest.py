@@ -34,3 +34,14 @@ def pytest_runtest_setup(item):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def registered():
+    from tests.metrics.own_measures import FBeta, Kappa
+    from torchseg_metrics import register
+    from torchseg_metrics.metrics import MEASURES, METRICS
+
+    yield register(FBeta), register(Kappa), register(FBeta(beta=2), "f2")
+    for key in ("f_beta", "kappa", "f2"):
+        del MEASURES[key], METRICS[key]

@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 from torchmetrics.classification import BinaryConfusionMatrix, BinaryPrecision
 
+from tests.metrics.test_contract import Operators
 from tests.real_masks import street_pair
 from torchseg_metrics import HOSUR, BlockError, IoU, SegmentationSuite
 from torchseg_metrics.lightning import SegmentationEvaluator
@@ -297,6 +298,15 @@ def test_a_step_never_waits_for_the_device(size):
             outputs = {"preds": scores, "target": target, "image": scores, "ids": ids}
             evaluator.on_validation_batch_end(trainer, None, outputs, None, step)
     assert evaluator._runs["val"][None].worst.held.scenes.photos.shape == (4, 3, 24, 32)
+
+
+def test_the_scores_are_read_once_for_the_values_and_the_picture():
+    evaluator, trainer = SegmentationEvaluator(num_classes=3), by_hand("cpu")
+    outputs = {"preds": torch.rand(3, 3, 24, 32), "target": torch.ones(3, 24, 32, dtype=torch.long)}
+    with Operators() as operators:
+        evaluator.on_validation_batch_end(trainer, None, outputs, None, 0)
+    assert len(evaluator._runs["val"][None].worst.held.scenes.target) == 3
+    assert sum("argmax_labels" in name for name in operators.names) == 1
 
 
 def test_the_picture_goes_to_the_log_folder_if_no_logger_takes_it(validate, tmp_path):

@@ -7,7 +7,9 @@ import shlex
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
 from typer.testing import CliRunner
 
 from tests import real_masks
@@ -136,3 +138,19 @@ def test_arrays_are_parsed_by_one_thread_at_a_time(tmp_path, monkeypatch):
     )
     path = save(tmp_path / "a.npy", BOX)
     assert evaluate(path, path, metrics=["iou"]).summary["iou"] == 1 and held == [True, True]
+
+
+def test_many_classes_take_no_more_at_once_than_their_rows(tmp_path):
+    class Largest(TorchDispatchMode):
+        size = 0
+
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **(kwargs or {}))
+            self.size = max(self.size, result.untyped_storage().nbytes() if torch.is_tensor(result) else 0)
+            return result
+
+    masks = dict.fromkeys(map(str, range(20)), IDS)
+    with Largest() as largest:
+        report = evaluate(*folders(tmp_path, masks, masks), mode="classes", num_classes=14176)
+    # A thousand resamples of one measure's rows would take over 200 MB.
+    assert report.intervals["iou"][1] == 1 and largest.size < 64 * 2**20

@@ -2,7 +2,15 @@
 
 import torch
 
+from tests.metrics import batches
 from torchseg_metrics import Fraction, Measure, option
+
+PREDS, TARGET = batches.batch(1, images=60, size=(12, 14))
+
+
+def pixels(images=slice(None), preds=PREDS):
+    valid = TARGET[images] != 255
+    return TARGET[images][valid], preds[images][valid]
 
 
 class FBeta(Fraction):

@@ -1,6 +1,5 @@
 """A measure that a user declares works wherever the built-in ones do."""
 
-import csv
 import pickle
 
 import numpy as np
@@ -10,29 +9,12 @@ from scipy.stats import bootstrap
 from sklearn.metrics import cohen_kappa_score, confusion_matrix, fbeta_score
 from torchmetrics import MetricCollection
 
-from tests.files.writers import folders
 from tests.metrics.batches import OPTIONS, after, batch, same
-from tests.metrics.own_measures import BestAccuracy, Confusion, FBeta, Kappa, Regions
+from tests.metrics.own_measures import PREDS, TARGET, BestAccuracy, Confusion, FBeta, Kappa, Regions, pixels
 from tests.metrics.test_contract import compiled
 from torchseg_metrics import Measure, SegmentationMetric, SegmentationSuite, register, shared
 from torchseg_metrics._kernels.dispatch import primitive
-from torchseg_metrics.files import Report, compare, evaluate
 from torchseg_metrics.functional import score_images
-from torchseg_metrics.metrics import MEASURES, METRICS
-
-PREDS, TARGET = batch(1, images=60, size=(12, 14))
-
-
-def pixels(images=slice(None), preds=PREDS):
-    valid = TARGET[images] != 255
-    return TARGET[images][valid], preds[images][valid]
-
-
-@pytest.fixture
-def registered():
-    yield register(FBeta), register(Kappa), register(FBeta(beta=2), "f2")
-    for key in ("f_beta", "kappa", "f2"):
-        del MEASURES[key], METRICS[key]
 
 
 def test_values_are_scikit_learns(registered, device):
@@ -172,40 +154,6 @@ doubled = primitive(doubled)
 def test_a_primitive_with_only_a_plain_version_runs_everywhere(device):
     assert doubled(torch.tensor([2], device=device)).tolist() == [4]
     assert doubled(torch.empty(3, device="meta")).shape == (3,)
-
-
-def test_files_reports_and_comparisons_use_the_measures_own_reduction(tmp_path, registered):
-    def report(name, preds, metrics):
-        pair = folders(
-            tmp_path / name, *({f"{n:02}": maps[n].byte().numpy() for n in range(9)} for maps in (preds, TARGET))
-        )
-        found = evaluate(*pair, mode="classes", metrics=metrics, **OPTIONS)
-        found.save(json=tmp_path / f"{name}.json", html=tmp_path / "r.html")
-        return found
-
-    better = PREDS.where(torch.arange(14) < 7, TARGET % 255)
-    first = report("a", PREDS, ["kappa", FBeta(beta=3), Confusion()])
-    report("b", better, ["kappa", FBeta(beta=3)])
-    loaded = Report.load(tmp_path / "a.json")
-    assert loaded == first and loaded.arrays == {"confusion": confusion_matrix(*pixels(slice(9))).tolist()}
-    kappa = compare(loaded, tmp_path / "b.json").differences["kappa"]
-    assert [kappa.a, kappa.b] == pytest.approx([cohen_kappa_score(*pixels(slice(9), side)) for side in (PREDS, better)])
-    assert kappa.better == "b"
-    loaded.save(csv=tmp_path / "r.csv")
-    row = next(csv.DictReader((tmp_path / "r.csv").read_text().splitlines()))
-    assert float(row["f_beta/1"]) == pytest.approx(fbeta_score(*pixels(0), beta=3, labels=[1], average="macro"))
-    with pytest.raises(ValueError, match="measure different things: f_beta"):
-        compare(loaded, report("c", PREDS, ["f_beta"]))
-
-
-def test_reports_of_measures_that_are_not_registered_here(tmp_path):
-    pair = folders(tmp_path, *({str(n): maps[n].byte().numpy() for n in range(3)} for maps in (PREDS, TARGET)))
-    report = evaluate(*pair, mode="classes", metrics=[FBeta(), Kappa()], **OPTIONS)
-    report.save(json=tmp_path / "a.json")
-    assert compare(report, tmp_path / "a.json").differences.keys() == {"f_beta", "kappa"}
-    comparison = compare(tmp_path / "a.json", tmp_path / "a.json")
-    assert comparison.differences["f_beta"].a == pytest.approx(report.summary["f_beta"])
-    assert "kappa" not in comparison.differences and "Left out: kappa" in comparison.notes[0]
 
 
 def test_mistakes_in_a_declaration_are_named():

@@ -15,6 +15,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime import JITFunction
 
 from tests.triton.harness import launcher_of, moved
+from torchseg_metrics._kernels.cuda import launch
 
 FOLDER = Path(os.environ.get("TORCHSEG_METRICS_PTXSIM", Path(__file__).parents[3] / "shared" / "tools" / "ptxsim"))
 every_seed = pytest.mark.parametrize(("capability", "seed"), [(90, 0), (80, 1)], ids=["sm_90-seed-0", "sm_80-seed-1"])
@@ -31,7 +32,8 @@ def simulated(capability=90, **options):
     # torch.empty then returns NaN or the largest integer, which shows what a kernel leaves unwritten.
     torch.use_deterministic_algorithms(True, warn_only=True)
     try:
-        with simulate(capability, **options) as simulator:
+        # A compiled kernel belongs to the card that loaded it.
+        with simulate(capability, **options) as simulator, patch.dict(launch._compiled, clear=True):
             yield simulator
     finally:
         torch.use_deterministic_algorithms(False)

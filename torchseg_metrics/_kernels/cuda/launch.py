@@ -46,15 +46,12 @@ def launch(entry: Any, grid: int | tuple[int, int], first: Tensor, *arguments: A
     whole_grid = (*grid, 1) if isinstance(grid, tuple) else (grid, 1, 1)
     with torch.cuda.device(first.get_device()):  # -1 away from CUDA, which selects nothing
         dtypes = [value.dtype for value in arguments if isinstance(value, Tensor)]
-        place = first.device if first.is_cuda else None
-        key = (entry.fn, place, first.dtype, *dtypes, *options.items())
+        key = (entry.fn, first.device, first.dtype, *dtypes, *options.items())
         if known := _compiled.get(key):
             # Triton's own look-up takes longer than most of these kernels run.
             known[0][whole_grid](first, *sent, *known[1])
-        else:
-            compiled = entry[whole_grid](first, *sent, **options)
-            if place is not None:
-                _compiled[key] = compiled, [options[name] for name in entry.arg_names[1 + len(sent) :]]
+        elif (compiled := entry[whole_grid](first, *sent, **options)) is not None:
+            _compiled[key] = compiled, [options[name] for name in entry.arg_names[1 + len(sent) :]]
 
 
 def _bits(value: float) -> int:
