@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import surface_distance
 import torch
+import torchmetrics
 from monai import metrics as monai
+from packaging.version import Version
 from torchmetrics import segmentation
 
 import torchseg_metrics as tm
@@ -13,6 +15,9 @@ from tests.measures.rectangles import MOVED, UNALIGNED
 from tests.strategies import boxes
 
 CLASSES = 4
+as_documented = pytest.mark.skipif(
+    Version(torchmetrics.__version__) < Version("1.9"), reason="the manual describes torchmetrics 1.9's averages"
+)
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +30,7 @@ def pair():
     return pair
 
 
+@as_documented
 def test_torchmetrics_mean_iou_averages_all_images_and_classes_at_once(pair):
     theirs = computed(segmentation.MeanIoU(CLASSES, input_format="index"), *pair)
     assert_close(score("iou", *pair, num_classes=CLASSES).nanmean(), theirs)
@@ -32,6 +38,7 @@ def test_torchmetrics_mean_iou_averages_all_images_and_classes_at_once(pair):
     assert_close(computed(tm.IoU(num_classes=CLASSES, pool="image", average="none"), *pair), theirs)
 
 
+@as_documented
 def test_torchmetrics_dice_averages_classes_first(pair):
     theirs = computed(segmentation.DiceScore(CLASSES, input_format="index"), *pair)
     assert_close(score("dice", *pair, num_classes=CLASSES).nanmean(1).nanmean(), theirs)

@@ -27,6 +27,7 @@ def simulated(capability=90, **options):
     if not FOLDER.is_dir():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop(f"no simulator at {FOLDER}; set TORCHSEG_METRICS_PTXSIM")
+    pytest.importorskip("triton", minversion="3.6")  # The simulator knows no earlier launcher.
     with patch.object(sys, "path", [str(FOLDER), *sys.path]):
         simulate = import_module("ptxsim").simulate
     # torch.empty then returns NaN or the largest integer, which shows what a kernel leaves unwritten.

@@ -49,7 +49,7 @@ def _tensor_rows(spacing: Tensor, images: int, log: FaultLog) -> Tensor:
 
 def stack_rows(spacing: Any, images_are_listed: bool) -> Any:
     """A list of tensors as one tensor; any other spacing as it is."""
-    is_list = isinstance(spacing, list | tuple) and len(spacing) > 0
+    is_list = isinstance(spacing, (list, tuple)) and len(spacing) > 0  # torch 2.8 cannot trace a union.
     if not is_list or not all(isinstance(row, Tensor) and row.shape == spacing[0].shape for row in spacing):
         return spacing
     if spacing[0].shape == (len(spacing),) and not images_are_listed:

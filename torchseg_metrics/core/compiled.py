@@ -1,6 +1,7 @@
 """An update as one operator, for ``torch.compile``.
 
 It is opaque to the compiler: the kernels are tuned already, and tracing the formulas would only add minutes.
+What it does trace gives `isinstance` tuples, since torch 2.8 cannot trace a union.
 """
 
 from collections.abc import Sequence
@@ -21,13 +22,13 @@ def _detached(images: Images) -> list[Tensor]:
 
 def are_plain(images: Images) -> bool:
     """Whether these are mere tensors. A compiled graph cannot hand a subclass to a custom operator."""
-    return all(type(image) is Tensor for image in (images if isinstance(images, list | tuple) else [images]))
+    return all(type(image) is Tensor for image in (images if isinstance(images, (list, tuple)) else [images]))
 
 
 def _as_tensor(spacing: Any) -> Tensor:
-    if isinstance(spacing, list | tuple):
+    if isinstance(spacing, (list, tuple)):
         return torch.stack([_as_tensor(entry) for entry in spacing])
-    if isinstance(spacing, int | float):
+    if isinstance(spacing, (int, float)):
         # A product keeps the number an input of the graph; torch.tensor would compile anew for each value.
         return torch.ones((), dtype=torch.float64, device="cpu") * spacing
     return torch.as_tensor(spacing, dtype=torch.float64, device="cpu")

@@ -156,8 +156,8 @@ class SegmentationMetric(TallyState):
 
     def _owner_of(self, option: str) -> Any:
         if option in InputOptions.__optional_keys__:
-            return vars(self).get("config")
-        measure = vars(self).get("measure")
+            return self.__dict__.get("config")  # torch 2.8 cannot trace vars().
+        measure = self.__dict__.get("measure")
         return measure if measure is not None and option in measure.__dataclass_fields__ else None
 
     @property

@@ -66,7 +66,7 @@ def commit(states: Sequence["TallyState"], outcomes: Sequence[Outcome], ids: Seq
             state._sums.add_(outcome.total)
             state._faults.add_(outcome.faults)  # type: ignore[arg-type]
             # Reading the counter would make torch.compile recompile at every step.
-            vars(state)["_update_count"] = 1
+            state.__dict__["_update_count"] = 1
         return
     with _COMMITTING:
         sums, faults = [], []
@@ -135,6 +135,7 @@ class TallyState(Metric):
         """
         # A graph or a compiled step changes the state without Python knowing, so nothing is cached.
         super().__init__(**{**kwargs, "compute_with_cache": False})
+        self._device = torch.get_default_device()  # Older releases of torchmetrics assume the CPU.
         self._sums_name, self._sums_names = sums_names[0], sums_names
         with torch.inference_mode(False):
             self.add_state(self._sums_name, torch.zeros(lines, columns, dtype=wide_float(self.device)), "sum")
@@ -157,7 +158,7 @@ class TallyState(Metric):
     def __setattr__(self, name: str, value: Any) -> None:
         # States change in place, so a metric takes its own copy of one that it is handed, as by a MetricCollection
         # that merges equal metrics. Only unsync() gets to put the very same tensors back.
-        if name in vars(self).get("_own_states", ()) and not self._is_synced:
+        if name in self.__dict__.get("_own_states", ()) and not self._is_synced:
             value = _own_copy(value)
         super().__setattr__(name, value)
 
