@@ -8,7 +8,9 @@ nav:
   - measures.md
   - inputs.md
   - training.md
+  - devices.md
   - command-line.md
+  - own-measures.md
   - migrating.md
   - evidence.md
   - performance.md
@@ -26,6 +28,8 @@ plugins:
       handlers:
         python:
           options:
+            # Signatures and their docs are completed on import, from each measure's declaration.
+            force_inspection: true
             heading_level: 3
             show_root_heading: true
             show_source: false

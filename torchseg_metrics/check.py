@@ -1,4 +1,4 @@
-"""``torchseg-metrics check``: whether this machine's card scores as its CPU does."""
+"""`torchseg-metrics check`: whether this machine's card scores as its CPU does."""
 
 import platform
 import statistics

@@ -22,7 +22,7 @@ _STAR = (36, 40)
 
 
 def _lowest(values: Tensor, among: Tensor, count: int) -> Tensor:
-    """The ``count`` pixels of a mask with the lowest values."""
+    """The `count` pixels of a mask with the lowest values."""
     places = values.masked_fill(~among, torch.inf).flatten().argsort(stable=True)[:count]
     return torch.zeros_like(among).flatten().index_fill(0, places, True).view_as(among)
 
@@ -59,7 +59,7 @@ def hand_masks() -> tuple[Tensor, dict[str, Tensor]]:
 
 
 def run(output: Path) -> None:
-    """Score the four predictions of ``hand_masks``, print the table, and save a picture of them to ``output``."""
+    """Score the four predictions of `hand_masks`, print the table, and save a picture of them to `output`."""
     target, predictions = hand_masks()
     metrics = {"IoU": IoU(), "Block error": BlockError(), "HOSUR": HOSUR()}
     table = Table("Prediction", box=box.SIMPLE_HEAD)

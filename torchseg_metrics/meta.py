@@ -45,7 +45,7 @@ TABLE_I = (
 
 @dataclass(frozen=True)
 class Accuracy:
-    """How one measure did. It prints as ``92.5% (89.0 to 95.5)``.
+    """How one measure did. It prints as `92.5% (89.0 to 95.5)`.
 
     Attributes:
         rate: The share of pairs that it got right, in [0, 1].
@@ -192,13 +192,13 @@ def accuracy_interval(
     resamples: int = 1000,
     seed: int = 0,
 ) -> Tensor:
-    """A percentile bootstrap of ``accuracy_rate``: (2,), low then high.
+    """A percentile bootstrap of `accuracy_rate`: (2,), low then high.
 
     Args:
-        first: As for ``accuracy_rate``.
-        second: As for ``accuracy_rate``.
-        first_preferred: As for ``accuracy_rate``.
-        higher_is_better: As for ``accuracy_rate``.
+        first: As for `accuracy_rate`.
+        second: As for `accuracy_rate`.
+        first_preferred: As for `accuracy_rate`.
+        higher_is_better: As for `accuracy_rate`.
         groups: A name for each pair, such as its image's. Batch of one name are drawn together, since they tend
             to be right or wrong together. By default each pair stands alone.
         level: The interval's coverage.
@@ -228,19 +228,19 @@ def accuracy_table(
     seed: int = 0,
     **options: Unpack[InputOptions],
 ) -> dict[str, Accuracy]:
-    """The HOSUR paper's Table I for your own masks and votes: each measure's ``accuracy_rate`` and interval.
+    """The HOSUR paper's Table I for your own masks and votes: each measure's `accuracy_rate` and interval.
 
     Args:
         first: Each pair's first segmentation, as a batch or a list of any sizes. A tensor that stands in
             several pairs beside the same target tensor is scored once.
         second: Each pair's second segmentation.
-        target: Each pair's reference, or its references with ``multi_reference=True``.
+        target: Each pair's reference, or its references with `multi_reference=True`.
         first_preferred: (n,) booleans: whether the first is the better one.
-        metrics: A ``SegmentationSuite``, or the keys or instances for one. By default the paper's five.
-        groups: As for ``accuracy_interval``.
-        level: As for ``accuracy_interval``.
-        resamples: As for ``accuracy_interval``.
-        seed: As for ``accuracy_interval``.
+        metrics: A `SegmentationSuite`, or the keys or instances for one. By default the paper's five.
+        groups: As for `accuracy_interval`.
+        level: As for `accuracy_interval`.
+        resamples: As for `accuracy_interval`.
+        seed: As for `accuracy_interval`.
         **options: For the measures that are made from keys.
 
     Examples:
@@ -316,11 +316,11 @@ def same_image_test(
     seed: int = 0,
     **options: Unpack[InputOptions],
 ) -> dict[str, Accuracy]:
-    """The same-image test of Pont-Tuset and Marques (2013): each measure's ``separation_rate`` and interval.
+    """The same-image test of Pont-Tuset and Marques (2013): each measure's `separation_rate` and interval.
 
     It needs no votes. Every two segmentations of an image make a same-image pair. The first of the two is also
     scored against a random segmentation of a random other image of that size, turned a quarter if need be.
-    The interval resamples images, each with the pairs that it leads, and keeps the threshold. ``correct``
+    The interval resamples images, each with the pairs that it leads, and keeps the threshold. `correct`
     lists the same-image pairs and then the others.
 
     Convention:
@@ -328,9 +328,9 @@ def same_image_test(
 
     Args:
         segmentations: For each image, the (A_i, H, W) label maps that at least two people drew.
-        metrics: A ``SegmentationSuite``, or the keys or instances for one. By default those of ``TABLE_I``.
-        level: As for ``accuracy_interval``.
-        resamples: As for ``accuracy_interval``.
+        metrics: A `SegmentationSuite`, or the keys or instances for one. By default those of `TABLE_I`.
+        level: As for `accuracy_interval`.
+        resamples: As for `accuracy_interval`.
         seed: For the other images, and the interval.
         **options: For the measures that are made from keys.
 

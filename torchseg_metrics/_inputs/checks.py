@@ -16,7 +16,7 @@ def as_python(value: Any) -> Any:
 
 
 def whole_number(name: str, value: Any, least: int = -(2**63)) -> int:
-    """An integer from ``least`` up to the end of int64."""
+    """An integer from `least` up to the end of int64."""
     value = as_python(value)
     if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) < 2**63:
         bound = f" of at least {least}" if least > -(2**63) else ""
@@ -25,7 +25,7 @@ def whole_number(name: str, value: Any, least: int = -(2**63)) -> int:
 
 
 def number(name: str, value: Any, wanted: str, fits: Callable[[float], bool]) -> float:
-    """A real number that ``fits``; ``wanted`` says which do."""
+    """A real number that `fits`; `wanted` says which do."""
     value = as_python(value)
     if isinstance(value, bool) or not isinstance(value, Real) or not fits(float(value)):
         raise ValueError(f"{name} must be {wanted}, got {value!r}.")
@@ -67,7 +67,7 @@ def class_name_list(names: Any, classes: int, ignore_index: int | None = None, k
 
 
 def usable_device(name: str | torch.device) -> torch.device:
-    """The device of ``--device``, where "auto" is CUDA if there is any."""
+    """The device of `--device`, where "auto" is CUDA if there is any."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:

@@ -44,7 +44,7 @@ class InputOptions(OtherInputOptions, total=False):
 
 
 def checked_classes(count: Any) -> int:
-    """``num_classes``, checked."""
+    """`num_classes`, checked."""
     if whole_number("num_classes", count, least=1) > MAX_CLASSES:
         raise ValueError(
             f"num_classes is at most {MAX_CLASSES}, got {count}. "
@@ -54,7 +54,7 @@ def checked_classes(count: Any) -> int:
 
 
 def checked_threshold(threshold: Any) -> float:
-    """``threshold``, checked."""
+    """`threshold`, checked."""
     return number("threshold", threshold, "a probability in [0, 1]", lambda x: 0 <= x <= 1)
 
 
@@ -123,7 +123,7 @@ class Config:
 
     @cached_property
     def label_count(self) -> int | None:
-        """How many labels one map can hold; ``None`` for any ids."""
+        """How many labels one map can hold; `None` for any ids."""
         if self.any_ids:
             return None
         return 2 if self.multilabel or self.num_classes is None else self.num_classes
@@ -143,11 +143,11 @@ class Config:
 
     @cached_property
     def has_unscored(self) -> bool:
-        """Whether ``fill_unscored`` has anything to do."""
+        """Whether `fill_unscored` has anything to do."""
         return self.ignore_index == 1 or bool(self.unscored_classes)
 
     def fill_unscored(self, values: Tensor, filler: float) -> Tensor:
-        """Overwrite the columns of (..., K) ``values`` that the options leave out."""
+        """Overwrite the columns of (..., K) `values` that the options leave out."""
         if self.labels.start and self.ignore_index == 1:
             return values.fill_(filler)
         for label in self.unscored_classes:

@@ -51,14 +51,14 @@ def raise_counted(counts: Sequence[int], config: Config) -> None:
 
 
 class FaultLog:
-    """Takes one batch's faults. With ``at_once`` it raises, which waits for the device; otherwise it counts."""
+    """Takes one batch's faults. With `at_once` it raises, which waits for the device; otherwise it counts."""
 
     def __init__(self, config: Config, *, at_once: bool) -> None:
         self.config, self.at_once = config, at_once
         self.counts: Tensor | None = None
 
     def report(self, first: Fault, counts: Tensor, find: Callable[[Fault], Found]) -> None:
-        """Note the ``counts`` of one kind of fault or of consecutive ones; ``find`` shows them, for the message."""
+        """Note the `counts` of one kind of fault or of consecutive ones; `find` shows them, for the message."""
         if not self.config.validate_args:
             return
         if not self.at_once or counts.is_meta:

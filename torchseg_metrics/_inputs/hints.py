@@ -89,7 +89,7 @@ def for_axes(preds: Tensor, target: Tensor, config: Config) -> str:
 
 
 def for_labels(name: str, config: Config, found: Found | None) -> str:
-    """For a label out of range in ``name``."""
+    """For a label out of range in `name`."""
     is_binary, first = config.label_count == 2, None
     cures = {"two levels": "For a 0/255 mask, pass mask > 0."} if is_binary else {}
     if name == "target":

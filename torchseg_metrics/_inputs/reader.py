@@ -83,7 +83,7 @@ def _on_sample(work: Callable[["Reader"], Sequence[Tensor]], kind: Kind, config:
 class Reader:
     """One call's predictions, targets and spacing. Bad shapes are refused at once, and bad values as they are read.
 
-    With ``at_once`` bad values raise, which waits for the device; otherwise ``log.counts`` has them.
+    With `at_once` bad values raise, which waits for the device; otherwise `log.counts` has them.
     """
 
     def __init__(
@@ -111,13 +111,13 @@ class Reader:
         self.log.at_once = False
 
     def _labels(self, index: int) -> Tensor:
-        """A part's ``winning_labels``. They are kept, so that a picture need not read every score again."""
+        """A part's `winning_labels`. They are kept, so that a picture need not read every score again."""
         if index not in self._winners:
             self._winners[index] = winning_labels(self.parts[index].preds, self.config)
         return self._winners[index]
 
     def verify(self, subject: Hashable, work: Callable[["Reader"], Sequence[Tensor]]) -> None:
-        """On a card, see that ``work`` is right on built-in batches like these images, once for each ``subject``."""
+        """On a card, see that `work` is right on built-in batches like these images, once for each `subject`."""
         if not paths.is_card(self.device):
             return
         for kind in {Kind(a.dtype, b.dtype, a.shape[1], a.stride(1) == 1) for a, b in self.parts}:
@@ -134,7 +134,7 @@ class Reader:
         return int(_FREE_BYTES + _BYTES_PER_LABEL * labels) // cost
 
     def groups(self, *, is_lean: bool = False, may_pad: bool = True) -> Iterator[Group]:
-        """The images, in order. ``is_lean`` promises that only pixels are counted, which allows larger pieces."""
+        """The images, in order. `is_lean` promises that only pixels are counted, which allows larger pieces."""
         images, references, channels = self.parts[0].target.shape[:3]
         if len(self.parts) == references == channels == 1:  # The usual batch, which always fits.
             yield Group(images, 1, 1, map(self.batch, [0]))
@@ -152,7 +152,7 @@ class Reader:
                 yield Group(lengths[0], lengths[1], lengths[2], batches)
 
     def batch(self, index: int, piece: tuple[slice, ...] | None = None) -> Batch:
-        """One of the ``parts``, or a piece of it: some images, references and channels."""
+        """One of the `parts`, or a piece of it: some images, references and channels."""
         (given, target), preds, multilabel = self.parts[index], self._labels(index), self.config.multilabel
         spacing = None if self._spacing is None else self._spacing[index : index + target.shape[0]]
         channels = range(self.channels)

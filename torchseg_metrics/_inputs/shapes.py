@@ -16,9 +16,9 @@ MAX_PIXELS = 2**31 - 2**10
 
 
 class Arranged(NamedTuple):
-    """Images of one size. ``preds`` is (N, channels, ...); ``target`` is (N, references, channels, ...).
+    """Images of one size. `preds` is (N, channels, ...); `target` is (N, references, channels, ...).
 
-    Labels have one channel, unless ``multilabel``.
+    Labels have one channel, unless `multilabel`.
     """
 
     preds: Tensor
@@ -104,7 +104,7 @@ def _arrange(preds: Any, target: Any, config: Config, *, listed: bool) -> Arrang
 
 
 def arrange(preds: Images, target: Images, config: Config) -> list[Arranged]:
-    """One ``Arranged`` for a batch, or one for each image of a list."""
+    """One `Arranged` for a batch, or one for each image of a list."""
     if not isinstance(preds, list | tuple) and not isinstance(target, list | tuple):
         return [_arrange(preds, target, config, listed=False)]
     preds, target = (

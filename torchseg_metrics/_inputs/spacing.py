@@ -62,7 +62,7 @@ def stack_rows(spacing: Any, images_are_listed: bool) -> Any:
 
 
 def read_spacing(spacing: Any, images: int, device: torch.device, log: FaultLog) -> Tensor | Rows:
-    """A row for each image: as an (images, dims) tensor if it came on the ``device``, and otherwise as numbers."""
+    """A row for each image: as an (images, dims) tensor if it came on the `device`, and otherwise as numbers."""
     dims = log.config.spatial_dims
     if isinstance(spacing, Tensor) and spacing.device == device:
         return _tensor_rows(spacing, images, log)

@@ -82,9 +82,9 @@ def _id_dtype(preds: Tensor, target: Tensor, void: int) -> torch.dtype:
 
 
 def label_maps(given: Tensor, preds: Tensor, target: Tensor, log: FaultLog) -> tuple[Tensor, Tensor]:
-    """Two contiguous (N, references, channels, ...) maps: codes, or with ``any_ids`` ids.
+    """Two contiguous (N, references, channels, ...) maps: codes, or with `any_ids` ids.
 
-    ``given`` and ``target`` are as in ``Arranged``, and ``preds`` are the former's ``winning_labels``.
+    `given` and `target` are as in `Arranged`, and `preds` are the former's `winning_labels`.
     """
     config = log.config
     fault = Fault.NAN_SCORE if given.is_floating_point() else Fault.PREDICTED_LABEL

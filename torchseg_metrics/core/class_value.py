@@ -30,7 +30,7 @@ class ClassValue(Metric):
         """Nothing: the source is updated instead."""
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        """This class's share of the source's last ``forward``."""
+        """This class's share of the source's last `forward`."""
         value = self.source._member.class_values(self.source._last_batch_total[:, self.label, None])[0].float()
         self._forward_cache = value  # type: ignore[assignment]
         return value

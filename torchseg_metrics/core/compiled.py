@@ -1,4 +1,4 @@
-"""An update as one operator, for ``torch.compile``.
+"""An update as one operator, for `torch.compile`.
 
 It is opaque to the compiler: the kernels are tuned already, and tracing the formulas would only add minutes.
 What it does trace gives `isinstance` tuples, since torch 2.8 cannot trace a union.
@@ -37,7 +37,7 @@ def _as_tensor(spacing: Any) -> Tensor:
 def score_in_graph(
     scorer: Scorer, preds: Images, target: Images, spacing: Spacing | None, states: list[Tensor]
 ) -> list[Outcome]:
-    """``Scorer.score``, but each outcome is the batch's sum, as one image."""
+    """`Scorer.score`, but each outcome is the batch's sum, as one image."""
     listed = [not isinstance(images, Tensor) for images in (preds, target)]
     spacing = stack_rows(spacing, listed[1])
     if spacing is not None and not isinstance(spacing, Tensor):

@@ -19,7 +19,7 @@ def is_built_in(kind: type) -> bool:
 
 
 def option_text(value: Any) -> str:
-    """The same in every process, and whole, which the ``repr`` of a tensor or a function is not."""
+    """The same in every process, and whole, which the `repr` of a tensor or a function is not."""
     if isinstance(value, Tensor | np.ndarray):
         return repr(value.tolist())
     if isinstance(value, set | frozenset):
@@ -30,7 +30,7 @@ def option_text(value: Any) -> str:
 
 
 def changed_settings(measure: Measure, config: Config) -> list[str]:
-    """``name=value`` for each option that can change a value, and is not at the default it was declared with.
+    """`name=value` for each option that can change a value, and is not at the default it was declared with.
 
     Defaults are left out so that a new option does not rename the states in saved checkpoints.
     """

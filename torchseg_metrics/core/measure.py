@@ -167,7 +167,7 @@ class Measure(ABC):
 
 
 def input_config(options: Mapping[str, Any], others: Mapping[str, Any], *, reads_ids: bool = False) -> Config:
-    """Checked input options. ``others`` are the options that were known beside them."""
+    """Checked input options. `others` are the options that were known beside them."""
     if unknown := options.keys() - InputOptions.__optional_keys__:
         known = sorted({*InputOptions.__optional_keys__, *others})
         raise ValueError(f"Unknown option {', '.join(sorted(unknown))}. The options are {', '.join(known)}.")

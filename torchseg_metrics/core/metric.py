@@ -52,7 +52,7 @@ class OtherOptions(OtherInputOptions, StateOptions, total=False):
 
 @dataclass
 class DeclaredState:
-    """The defaults and meanings of ``StateOptions``."""
+    """The defaults and meanings of `StateOptions`."""
 
     keep_samples: bool = option(False, "Keep each image's result, for samples(), worst() and confidence_interval().")
     compute_on_cpu: bool = option(False, "Keep those results on the CPU, which makes update() wait for the device.")
@@ -96,7 +96,7 @@ class SegmentationMetric(TallyState):
     key = ""
     plot_legend_name = "Class"
     _offered: dict[str, Any] | None = None
-    """A suite's arguments for this step, which a subclass's ``update`` need not pass on."""
+    """A suite's arguments for this step, which a subclass's `update` need not pass on."""
     _is_one_batch = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -309,7 +309,7 @@ class SegmentationMetric(TallyState):
         return ranked[: whole_number("k", k, least=0)]  # type: ignore[return-value]
 
     def _computed_for(self, totals: Tensor) -> Tensor:
-        """A subclass's ``compute`` for each of several totals."""
+        """A subclass's `compute` for each of several totals."""
         values = []
         for total in totals if len(totals) else torch.zeros_like(self._sums)[None]:
             with self._replaced(**{self._sums_name: total.to(self._sums)}, _kept_rows=[], _to_sync=False):
@@ -363,7 +363,7 @@ def update_together(
     readers: dict[Config, Reader] | None = None,
     before_commit: Callable[[], None] | None = None,
 ) -> list[Outcome]:
-    """Score a batch for the ``scorer``'s metrics, and add it to all or none. See ``Scorer.score``."""
+    """Score a batch for the `scorer`'s metrics, and add it to all or none. See `Scorer.score`."""
     keeping = [ids is not None or metric.keep_samples for metric in metrics]
     if torch.compiler.is_compiling():
         # A state that grows cannot be part of a graph.

@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     faults: Tensor | None = None
     """Counts of bad values, if they were not raised at once."""
     targets: Tensor | None = None
-    """The ``fingerprints`` of the targets, if asked for."""
+    """The `fingerprints` of the targets, if asked for."""
 
 
 def _joined(parts: Sequence[Tensor]) -> Tensor:
@@ -129,7 +129,7 @@ class _Pass:
         return [self._count_group(group, on_host, with_scores, with_targets) for group in groups]
 
     def outcomes(self, reader: Reader, ranked: Collection[Member], *, with_targets: bool) -> dict[Member, Outcome]:
-        """Each member's outcome, with its images' scores if it is ``ranked``."""
+        """Each member's outcome, with its images' scores if it is `ranked`."""
         groups = self.count(reader, with_scores=self._has_means or bool(ranked), with_targets=with_targets)
         targets = _whole([group.targets for group in groups], reader) if with_targets else None  # type: ignore[misc]
         outcomes = {}
@@ -187,9 +187,9 @@ class Scorer:
         with_targets: bool = False,
         readers: dict[Config, Reader] | None = None,
     ) -> list[Outcome]:
-        """Each member's outcome. Bad shapes always raise; bad values are counted unless ``at_once``.
+        """Each member's outcome. Bad shapes always raise; bad values are counted unless `at_once`.
 
-        The members at the places in ``ranked`` also score each image. ``readers`` receives those that were used.
+        The members at the places in `ranked` also score each image. `readers` receives those that were used.
         """
         outcomes, asked = {}, {self.members[place] for place in ranked}
         with _without_autograd(target):
@@ -204,7 +204,7 @@ class Scorer:
 def reference_scores(
     measure: Measure, preds: Images, target: Images, options: Mapping[str, Any], formula: Callable[[Rows], Tensor]
 ) -> tuple[list[Tensor], Reader]:
-    """For a function, which raises for bad values at once: each group's (N, A, ...) ``formula`` of the rows."""
+    """For a function, which raises for bad values at once: each group's (N, A, ...) `formula` of the rows."""
     member = Member(measure, measure.config({**options, "spacing": None}))
     reader = Reader(preds, target, options.get("spacing"), member.config, at_once=True)
     groups = _Pass([member], member.config).count(reader, with_scores=True)

@@ -17,9 +17,9 @@ _WIDTH = 108
 
 
 def documented(*owners: Any, implied: Any = Config) -> Callable[[Documented], Documented]:
-    """Complete a function, or a class's constructor, with the options that the dataclasses ``owners`` declare.
+    """Complete a function, or a class's constructor, with the options that the dataclasses `owners` declare.
 
-    Its ``**options`` gives way to the input options and the ``implied`` ones that it does not spell out.
+    Its `**options` gives way to the input options and the `implied` ones that it does not spell out.
     """
 
     def complete(subject: Documented) -> Documented:

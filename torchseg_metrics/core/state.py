@@ -55,7 +55,7 @@ def check_fit(total: Tensor, sums: Tensor) -> None:
 
 
 def commit(states: Sequence["TallyState"], outcomes: Sequence[Outcome], ids: Sequence[Tensor | None]) -> None:
-    """Sum a batch into each state or, where it has ``ids``, keep its images.
+    """Sum a batch into each state or, where it has `ids`, keep its images.
 
     Neither another thread nor an interrupt can come between the changes.
     """
@@ -101,7 +101,7 @@ def _own_copy(state: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
 def _zeroed(state: Tensor) -> Tensor:
     """Zeros in the state's memory, which a CUDA graph may write to.
 
-    Whoever holds ``state``, as torchmetrics' ``Running`` does, keeps its values.
+    Whoever holds `state`, as torchmetrics' `Running` does, keeps its values.
     """
     if torch.compiler.is_compiling():
         return state.zero_()
@@ -113,7 +113,7 @@ def _zeroed(state: Tensor) -> Tensor:
 class TallyState(Metric):
     """Summed tallies and counted faults, of a fixed size, and the images that are kept one by one.
 
-    For each kept image, ``_kept_rows`` has its score and then its flattened tally, and ``_kept_targets`` its
+    For each kept image, `_kept_rows` has its score and then its flattened tally, and `_kept_targets` its
     target's fingerprint. States that a subclass adds are left to torchmetrics.
     """
 
@@ -125,13 +125,13 @@ class TallyState(Metric):
     _kept_ids: list[Tensor]
     _kept_targets: list[Tensor]
     _counts_updates = False
-    """Whether torchmetrics' wrapper does, around a subclass's ``update``."""
+    """Whether torchmetrics' wrapper does, around a subclass's `update`."""
     _is_captured = False
 
     def __init__(self, sums_names: Sequence[str], identity: str, lines: int, columns: int, **kwargs: Any) -> None:
-        """The sums are saved under the first of ``sums_names``, and loaded from any.
+        """The sums are saved under the first of `sums_names`, and loaded from any.
 
-        ``columns`` is 0 until a first batch shows it, for ``multilabel`` without ``num_classes``.
+        `columns` is 0 until a first batch shows it, for `multilabel` without `num_classes`.
         """
         # A graph or a compiled step changes the state without Python knowing, so nothing is cached.
         super().__init__(**{**kwargs, "compute_with_cache": False})
@@ -335,7 +335,7 @@ class TallyState(Metric):
 
 
 def _with_targets(state: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """A state with ``_kept_targets``, which those of 0.1.0 lack."""
+    """A state with `_kept_targets`, which those of 0.1.0 lack."""
     rows = state.get(prefix + "_kept_rows", ())
     unknown = [torch.full((len(part),), image_ids.UNKNOWN_TARGET, device="cpu") for part in rows]
     return {prefix + "_kept_targets": unknown} | state

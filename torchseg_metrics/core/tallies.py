@@ -1,6 +1,6 @@
 """From what measures count in each pair to each image's tally: the numbers that add up over images and ranks.
 
-A tally is stored as (lines, K) floats, so that a state is one tensor. A ``Member`` gives the lines their names.
+A tally is stored as (lines, K) floats, so that a state is one tensor. A `Member` gives the lines their names.
 """
 
 import math
@@ -115,7 +115,7 @@ def _masked_scores(members: Sequence[Member], counted: Counted) -> tuple[Tensor,
 
 
 def image_scores(members: Sequence[Member], counted: Counted) -> list[Tensor]:
-    """For members that agree in ``has_classes``: each one's (N,) numbers to rank images by."""
+    """For members that agree in `has_classes`: each one's (N,) numbers to rank images by."""
     scores, lines, shapes = _masked_scores(members, counted)
     found = []
     for member, own, shape in zip(members, scores.split(lines, dim=2), shapes, strict=True):
@@ -125,7 +125,7 @@ def image_scores(members: Sequence[Member], counted: Counted) -> list[Tensor]:
 
 
 def tallies(members: Sequence[Member], counted: Counted) -> Tensor:
-    """For members that agree in ``has_classes``: (N, lines, K), with each one's lines in turn.
+    """For members that agree in `has_classes`: (N, lines, K), with each one's lines in turn.
 
     They are worked on as one tensor, since an operator on so few numbers costs the same whatever their count.
     """

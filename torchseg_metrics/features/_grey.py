@@ -33,7 +33,7 @@ def grey_batch(images: Tensor) -> Tensor:
 
 
 def on_binary(work: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-    """``work`` of bool images as uint8, which runs tuned kernels. On a card it is first checked on built-in ones."""
+    """`work` of bool images as uint8, which runs tuned kernels. On a card it is first checked on built-in ones."""
     device, subject = images.device, getattr(work, "func", work)
     paths.verify(device, subject, lambda: [work((sample_labels(SAMPLE_SIZES[2], 2)[0]).to(device, torch.uint8))])
     return work(images.to(torch.uint8))

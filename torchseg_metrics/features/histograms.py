@@ -37,12 +37,12 @@ def hog(images: Tensor) -> Tensor:
     """HOG features: 8x8 cells, blocks of 2x2 cells at a stride of one cell, nine hard bins.
 
     Gradients are [-1 0 1] with a replicated edge, and the bins cover [-pi/2, pi/2). A feature is
-    ``(bin sum + 1e-6) / (the block's magnitude sum + 1e-6)``, so an empty block is all ones. Cells at the
+    `(bin sum + 1e-6) / (the block's magnitude sum + 1e-6)`, so an empty block is all ones. Cells at the
     right and bottom may be cut short, and there are 2x2 at least.
 
     Convention:
         scikit-image's bins cover [0, pi), it zeroes the gradient across the image's edge, drops cut cells,
-        and gives zeros for an empty block. Its ``block_norm="L1"`` is otherwise the same.
+        and gives zeros for an empty block. Its `block_norm="L1"` is otherwise the same.
 
     Returns:
         float32 (N, block rows, block columns, 36): a block's cells row by row, then their bins.

@@ -14,7 +14,7 @@ _DEFAULT_PATCH_SIZE = 32
 
 
 class PatchDescriptor:
-    """A private float32 copy of a module, out of reach of its owner's ``train()``, ``to()`` and checkpoints."""
+    """A private float32 copy of a module, out of reach of its owner's `train()`, `to()` and checkpoints."""
 
     def __init__(self, module: nn.Module) -> None:
         if not isinstance(module, nn.Module):

@@ -22,7 +22,7 @@ _SECTORS, _SECTORS_PER_WINDOW = 72, 12
 
 
 def keypoint_count(max_keypoints: int) -> int:
-    """``max_keypoints``, checked."""
+    """`max_keypoints`, checked."""
     if whole_number("max_keypoints", max_keypoints, least=1) > MAX_KEYPOINTS:
         raise ValueError(f"max_keypoints is at most {MAX_KEYPOINTS}, got {max_keypoints}.")
     return int(max_keypoints)
@@ -35,8 +35,8 @@ def _binary_keypoints(count: int, threshold: float, images: Tensor) -> Tensor:
 def surf_keypoints(images: Tensor, *, max_keypoints: int = 128, threshold: float = RESPONSE_THRESHOLD) -> Tensor:
     """The strongest peaks of the box-filter Hessian, over three octaves.
 
-    The response is ``(Dxx Dyy - 0.81 Dxy^2) / L^4`` for filter size L, with the image zero outside. A peak is
-    above ``threshold`` and at least as strong as its 3x3x3 neighbours. Ties go to smaller L, then y, then x.
+    The response is `(Dxx Dyy - 0.81 Dxy^2) / L^4` for filter size L, with the image zero outside. A peak is
+    above `threshold` and at least as strong as its 3x3x3 neighbours. Ties go to smaller L, then y, then x.
 
     Convention:
         There is no sub-pixel step, unlike in mahotas and OpenCV. The default threshold suits values in [0, 1].
@@ -71,7 +71,7 @@ def _checked_keypoints(keypoints: Tensor, images: Tensor) -> Tensor:
 
 
 def dominant_angles(images: Tensor, keypoints: Tensor) -> Tensor:
-    """``surf_orientations`` of checked inputs, in full precision."""
+    """`surf_orientations` of checked inputs, in full precision."""
     size, y, x = keypoints[..., None, None].unbind(dim=2)
     index = torch.arange(-_ORIENTATION_RADIUS, _ORIENTATION_RADIUS, device=images.device)
     squares = (widen(index)[:, None] + 0.5) ** 2 + (widen(index) + 0.5) ** 2
@@ -112,7 +112,7 @@ def unit_length(vectors: Tensor) -> Tensor:
 
 
 def describe(images: Tensor, keypoints: Tensor, angles: Tensor | None, descriptor: PatchDescriptor | None) -> Tensor:
-    """``surf_descriptors`` of checked inputs, in full precision."""
+    """`surf_descriptors` of checked inputs, in full precision."""
     if descriptor is not None:
         return descriptor(images, keypoints, angles)
     return unit_length(haar_sums(images, keypoints, angles))
@@ -129,9 +129,9 @@ def surf_descriptors(
     Args:
         images: Grey images; they are zero outside.
         keypoints: (N, K, 3) rows of (L, y, x), not necessarily from these images.
-        angles: (N, K) radians to turn the windows by, as from ``surf_orientations``. Upright without.
+        angles: (N, K) radians to turn the windows by, as from `surf_orientations`. Upright without.
         descriptor: A kornia patch descriptor, or any module from (B, 1, P, P) patches to (B, D) vectors, to
-            describe the same windows instead. P is its ``patch_size``, or 32. Its vectors are used as they are.
+            describe the same windows instead. P is its `patch_size`, or 32. Its vectors are used as they are.
 
     Returns:
         float32 (N, K, 64), or (N, K, D). Zeros for an unused keypoint, or by default a blank window.

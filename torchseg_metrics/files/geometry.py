@@ -28,7 +28,7 @@ def unit_name(text: object) -> str | None:
 
 
 def in_unit(unit: str | None, other: str | None) -> float:
-    """How long one ``unit`` is in the ``other``. A missing unit is taken for the one beside it."""
+    """How long one `unit` is in the `other`. A missing unit is taken for the one beside it."""
     if unit == other or unit is None or other is None:
         return 1.0
     if unit not in _METRES or other not in _METRES:

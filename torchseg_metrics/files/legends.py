@@ -73,7 +73,7 @@ def read_colours(source: str | Path, ignore_index: int | None, labels: Sequence[
 def read_class_names(
     source: str | Path | Sequence[str] | Mapping[Any, str], ids: Sequence[int] | None = None
 ) -> list[str] | dict[int, str]:
-    """Names in order of class or, from a source that gives ids, by id. Known ``ids`` can settle a doubt."""
+    """Names in order of class or, from a source that gives ids, by id. Known `ids` can settle a doubt."""
     if isinstance(source, Mapping):
         return _by_id("class_names", source)
     if not isinstance(source, str | Path):

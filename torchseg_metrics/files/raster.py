@@ -53,7 +53,7 @@ class Raster:
         return self.values.shape[:-1] if self.rgb else self.values.shape
 
     def rearranged(self, axes: list[int], flipped: list[int] | None = None) -> "Raster":
-        """With some axes ``flipped``, and then only these ``axes`` in this order; the others have length 1."""
+        """With some axes `flipped`, and then only these `axes` in this order; the others have length 1."""
         dropped = [axis for axis in range(len(self.shape)) if axis not in axes]
 
         def moved(array: np.ndarray) -> np.ndarray:

@@ -38,7 +38,7 @@ def description(measure: Measure, classes: int) -> dict[str, Any]:
 
 
 def rebuilt(described: Mapping[str, Any]) -> Measure | None:
-    """The measure of a ``description``, if it is registered in this process."""
+    """The measure of a `description`, if it is registered in this process."""
     for known in MEASURES.values():
         if type(known).__qualname__ == described["class"]:
             changed = {
@@ -53,12 +53,12 @@ def rebuilt(described: Mapping[str, Any]) -> Measure | None:
 
 
 def mean_of(tally: Rows) -> Tensor:
-    """The value of a measure that ``is_mean``, for (n, ...) sums. It needs no ``Measure``."""
+    """The value of a measure that `is_mean`, for (n, ...) sums. It needs no `Measure`."""
     return mean_of_ratios(*(tally[name].reshape(len(tally[name]), 1, -1) for name in ("numerator", "denominator")))
 
 
 def flattened(rows: Rows, value: Callable[[Rows], Tensor]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-    """Images' rows as one (n, numbers) tensor, and ``value`` for sums of its rows."""
+    """Images' rows as one (n, numbers) tensor, and `value` for sums of its rows."""
     shapes = {name: values.shape[1:] for name, values in rows.items()}
 
     def reduction(sums: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 
 def _is_a(logger: Any, name: str) -> bool:
-    # By name, since ``pytorch_lightning`` has its own copy of each class.
+    # By name, since `pytorch_lightning` has its own copy of each class.
     return any(kind.__name__ == name for kind in type(logger).__mro__)
 
 
@@ -32,7 +32,7 @@ def log_scalars(module: LightningModule, scalars: dict[str, Tensor], flat_keys: 
 
 
 def log_picture(trainer: Trainer, key: str, figure: Figure, log_dir: str) -> None:
-    """To each logger that takes pictures or, if none does, to a file under ``log_dir``."""
+    """To each logger that takes pictures or, if none does, to a file under `log_dir`."""
     figure.canvas.draw()
     pixels = np.array(figure.canvas.buffer_rgba())[..., :3].copy()  # type: ignore[attr-defined]
     step, taken = trainer.global_step, False

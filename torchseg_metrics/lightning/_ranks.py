@@ -21,7 +21,7 @@ def from_all_ranks(value: Value) -> list[Value]:
 
 
 class Shard:
-    """Which items a loader gives this rank, if a ``DistributedSampler`` deals them out.
+    """Which items a loader gives this rank, if a `DistributedSampler` deals them out.
 
     That sampler repeats its first items until every rank has as many as the others.
     """

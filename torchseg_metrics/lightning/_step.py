@@ -25,7 +25,7 @@ def _moved(images: Any, device: torch.device) -> Any:
 
 
 def read_step(outputs: Any, source: str, device: torch.device) -> Step:
-    """The parts of ``outputs``, which the function named ``source`` returned."""
+    """The parts of `outputs`, which the function named `source` returned."""
     if isinstance(outputs, Mapping):
         missing = [key for key in ("preds", "target") if outputs.get(key) is None]
         if not missing:

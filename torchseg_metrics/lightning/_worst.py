@@ -24,7 +24,7 @@ class _Held(NamedTuple):
 
 
 class WorstImages:
-    """Holds at most ``count`` images. The host never learns which until ``collect``, so ``add`` never waits."""
+    """Holds at most `count` images. The host never learns which until `collect`, so `add` never waits."""
 
     def __init__(self, count: int, higher_is_better: bool) -> None:
         self.count, self._sign = count, -1 if higher_is_better else 1
@@ -37,7 +37,7 @@ class WorstImages:
         return _Held(badness[places], numbers[places], scenes.take(places))
 
     def add(self, scores: Tensor, ids: Ids | None, read: Callable[[], Iterable[Scenes]]) -> None:
-        """Offer a batch, with its (N,) scores. ``read`` gives its scenes, if they are needed."""
+        """Offer a batch, with its (N,) scores. `read` gives its scenes, if they are needed."""
         first, self._seen = self._seen, self._seen + len(scores)
         self._ids = appended(self._ids, image_ids.pack(ids, len(scores)))
         badness = (scores * self._sign).nan_to_num(-math.inf)

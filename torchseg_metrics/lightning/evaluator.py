@@ -46,7 +46,7 @@ def _stage_prefix(stage: Stage, prefix: str | None) -> str:
 
 
 def _class_names(suite: SegmentationSuite) -> dict[int, str]:
-    """The names in a ``per_class`` suite's keys."""
+    """The names in a `per_class` suite's keys."""
     members = dict(suite.items(keep_base=True, copy_state=False))
     keys = {id(metric): key for key, metric in members.items()}
     views = ((key, metric) for key, metric in members.items() if isinstance(metric, ClassValue))
@@ -57,22 +57,22 @@ def _class_names(suite: SegmentationSuite) -> dict[int, str]:
 class SegmentationEvaluator(Callback):
     """Scores every validation and test epoch, and logs the values and a picture of the worst images.
 
-    ``validation_step`` and ``test_step`` return ``{"preds": ..., "target": ...}``, and optionally ``"image"``,
-    ``"ids"`` and ``"spacing"``. The keys in the log are ``val/iou``, ``test/iou`` and so on, with ``missed`` and
-    ``invented`` for the counts of such classes. They are there in time for ``ModelCheckpoint`` and
-    ``EarlyStopping``. With several dataloaders they end in ``/dataloader_idx_0`` and so on.
+    `validation_step` and `test_step` return `{"preds": ..., "target": ...}`, and optionally `"image"`,
+    `"ids"` and `"spacing"`. The keys in the log are `val/iou`, `test/iou` and so on, with `missed` and
+    `invented` for the counts of such classes. They are there in time for `ModelCheckpoint` and
+    `EarlyStopping`. With several dataloaders they end in `/dataloader_idx_0` and so on.
 
-    The images that a ``DistributedSampler`` repeats count once, even without ids.
+    The images that a `DistributedSampler` repeats count once, even without ids.
 
     Args:
-        metrics: A suite, which is copied for each dataloader; or what ``SegmentationSuite`` takes as ``metrics``.
+        metrics: A suite, which is copied for each dataloader; or what `SegmentationSuite` takes as `metrics`.
         worst_images: Rows in the picture, up to 64, and so the most images that are held. 0 for no picture.
-        worst_by: The member that ranks the images. By default ``"iou"``, or else the first.
-        extract: Makes that dict from the step's outputs and its batch. It returns ``None`` to skip a batch.
-        per_class: As for the suite, like ``prefix``, ``postfix`` and the options below. Not with a suite.
+        worst_by: The member that ranks the images. By default `"iou"`, or else the first.
+        extract: Makes that dict from the step's outputs and its batch. It returns `None` to skip a batch.
+        per_class: As for the suite, like `prefix`, `postfix` and the options below. Not with a suite.
         class_names: As for the suite, and for the picture's legend.
-        prefix: Comes after the stage. If it starts with ``val`` or ``test``, that word becomes the stage, so
-            ``"val_"`` gives ``val_iou`` and ``test_iou``.
+        prefix: Comes after the stage. If it starts with `val` or `test`, that word becomes the stage, so
+            `"val_"` gives `val_iou` and `test_iou`.
         postfix: As for the suite.
     """
 
@@ -126,7 +126,7 @@ class SegmentationEvaluator(Callback):
             self._legend_names = dict(enumerate(class_name_list(class_names, classes, self._config.ignore_index)))
 
     def suite(self, stage: Stage = "val", dataloader_idx: int = 0) -> SegmentationSuite:
-        """The suite of the latest epoch, for its ``samples()``, ``worst()`` or ``confidence_interval()``."""
+        """The suite of the latest epoch, for its `samples()`, `worst()` or `confidence_interval()`."""
         runs = {index or 0: run for index, run in self._runs[one_of("stage", stage, self._runs)].items()}
         if dataloader_idx not in runs:
             raise ValueError(f"No {stage} epoch has run on dataloader {dataloader_idx} in this process.")

@@ -37,7 +37,7 @@ class Distances:
         return self._arranged(sums), self._arranged(within)
 
     def percentiles(self, percentile: float, *, pooled: bool) -> Tensor:
-        """Linearly interpolated; (P, 1, labels) if the two sides are ``pooled``."""
+        """Linearly interpolated; (P, 1, labels) if the two sides are `pooled`."""
         offsets = self.offsets[::2].contiguous() if pooled else self.offsets
         position = ((widen(offsets.diff()) if pooled else self._lengths) - 1).clamp(min=0) * percentile / 100
         below, above = kernels.order_statistics(self.values, offsets, position.long()).unbind(dim=1)

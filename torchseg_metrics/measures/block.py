@@ -23,7 +23,7 @@ from torchseg_metrics.core.signatures import documented
 PARTS = ("miss", "foreground_false_alarm", "background_false_alarm")
 Part = Literal["miss", "foreground_false_alarm", "background_false_alarm"]
 
-# Keeps the integers in ``severity`` exact in float64.
+# Keeps the integers in `severity` exact in float64.
 MAX_BLOCK_PIXELS = 2**16
 
 

@@ -1,7 +1,7 @@
 """Pictures of errors, class values and features.
 
-Every function returns a matplotlib ``Figure`` that pyplot does not know of: it needs no display and no
-closing. Save it with ``figure.savefig(path)``; a notebook shows it as a cell's result.
+Every function returns a matplotlib `Figure` that pyplot does not know of: it needs no display and no
+closing. Save it with `figure.savefig(path)`; a notebook shows it as a cell's result.
 """
 
 from torchseg_metrics.plots.bars import class_bars

@@ -18,7 +18,7 @@ class Scenes(NamedTuple):
     """N images, which may be padded to one size."""
 
     preds: Tensor
-    """(N, channels, H, W) label maps, as a ``Reader`` makes them."""
+    """(N, channels, H, W) label maps, as a `Reader` makes them."""
     target: Tensor
     photos: Tensor
     """uint8 (N, 3, H, W), or with no channels if there are none."""

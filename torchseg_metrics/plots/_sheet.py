@@ -18,7 +18,7 @@ Legend: TypeAlias = list[tuple[str, Colour]]
 
 INK = "#222222"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
-"""Text options under which a name such as ``$x_1$`` stays as it is."""
+"""Text options under which a name such as `$x_1$` stays as it is."""
 
 MAX_ROWS = 64
 
@@ -30,7 +30,7 @@ _MAX_SIDE = 1024
 
 @dataclass
 class Row:
-    """Captioned uint8 (3, H, W) panels of one size, or gaps. ``aspect`` is a pixel's height over its width."""
+    """Captioned uint8 (3, H, W) panels of one size, or gaps. `aspect` is a pixel's height over its width."""
 
     panels: Sequence[tuple[str, Tensor | None]]
     title: str = ""
@@ -44,7 +44,7 @@ class Row:
 
 
 def shortened(text: object, length: int) -> str:
-    """One line of at most ``length`` characters. The middle goes, since paths differ at their ends."""
+    """One line of at most `length` characters. The middle goes, since paths differ at their ends."""
     line = "".join(character if character.isprintable() else " " for character in str(text))
     return line if len(line) <= length else f"{line[: length // 3]}…{line[length // 3 + 1 - length :]}"
 
@@ -128,5 +128,5 @@ def sheet(rows: Sequence[Row], headed: Mapping[str, Legend] | None = None, *, zo
 
 
 def filled(colour: Colour, like: Tensor) -> Tensor:
-    """A uint8 (3, H, W) panel of one colour, as large as the last two axes of ``like``."""
+    """A uint8 (3, H, W) panel of one colour, as large as the last two axes of `like`."""
     return torch.tensor(colour, dtype=torch.uint8)[:, None, None].expand(3, *like.shape[-2:])

@@ -19,7 +19,7 @@ def class_bars(
     """Each class's value as a labelled bar. An undefined value has no bar, and says so.
 
     Args:
-        values: (C,) values, as from ``compute_per_class()``, or a dict of them to show side by side. At most
+        values: (C,) values, as from `compute_per_class()`, or a dict of them to show side by side. At most
             1000 classes.
         class_names: One for each class. By default their numbers.
         title: Shown as it is.

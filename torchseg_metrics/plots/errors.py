@@ -40,7 +40,7 @@ def error_rows(
     class_names: ClassNames | None = None,
     **options: Unpack[BlockOptions],
 ) -> Figure:
-    """``error_picture`` for a batch or a list of up to 64 images, one in each row."""
+    """`error_picture` for a batch or a list of up to 64 images, one in each row."""
     block, inputs = BlockMeasure.split_options(options)
     config = input_config({**inputs, "spacing": None}, block.options)
     scenes = _one_by_one(preds, target, images, inputs.get("spacing"), config, None if titles is None else len(titles))
@@ -115,7 +115,7 @@ def region_picture(
     """One image's regions, with any integer ids, and the two boundary maps laid over each other.
 
     Colours only tell one map's regions apart. A volume is shown by the slice whose boundaries differ most.
-    The arguments are those of ``error_picture``; ``ignore_index`` marks void.
+    The arguments are those of `error_picture`; `ignore_index` marks void.
     """
     config = MEASURES["contour_f1"].config({**options, "spacing": None, "num_classes": None})
     scenes = _one_by_one(preds, target, image, options.get("spacing"), config, 1)

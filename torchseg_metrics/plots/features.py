@@ -41,7 +41,7 @@ def _cell_strengths(blocks: Tensor) -> Tensor:
 
 
 def hog_picture(image: Tensor, *, title: str | None = None) -> Figure:
-    """One grey image beside its ``features.hog``.
+    """One grey image beside its `features.hog`.
 
     Each cell has a stroke for each bin. It runs along the edge, across the gradient, and is brighter the
     greater the feature. Empty blocks stay dark.
@@ -66,9 +66,9 @@ def hog_picture(image: Tensor, *, title: str | None = None) -> Figure:
 def keypoint_picture(
     image: Tensor, *, max_keypoints: int = 128, upright: bool = True, title: str | None = None
 ) -> Figure:
-    """One grey image with its ``features.surf_keypoints``, as circles as wide as their filters.
+    """One grey image with its `features.surf_keypoints`, as circles as wide as their filters.
 
-    With ``upright=False`` a radius shows each one's dominant orientation.
+    With `upright=False` a radius shows each one's dominant orientation.
     """
     images = _one_image(image)
     found = surf_keypoints(images, max_keypoints=max_keypoints)
