@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -283,5 +284,7 @@ def main() -> None:
     """Run `torchseg-metrics`."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may be outside the terminal's encoding.
+    # tifffile complains of GDAL's usual value for floats, which is read here without its help.
+    logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in record.getMessage())
     atexit.register(gc.freeze)  # Collecting torch's modules would add most of a second to the exit.
     app(prog_name="torchseg-metrics")

@@ -152,3 +152,9 @@ def test_rows_of_four_numbers_may_be_rgba(tmp_path, text):
 def test_ids_that_count_up_are_no_red(tmp_path):
     colours = read_colours(written(tmp_path, "0 0 0 0\n1 255 0 0\n2 0 0 255"), None, None).colours
     assert colours == {(0, 0, 0): 0, (255, 0, 0): 1, (0, 0, 255): 2}
+
+
+def test_colours_are_not_taken_for_names(tmp_path):
+    (tmp_path / "names.csv").write_text("id,r,g,b\n0,70,130,180\n1,128,64,128\n")
+    with pytest.raises(ValueError, match="colours but no names"):
+        read_class_names(tmp_path / "names.csv")

@@ -154,6 +154,8 @@ def _free_names(
     if not is_numbered:
         return [(line, {"name": _unquoted(text)}) for line, text in lines]
     matches = list(filter(None, numbered))
+    if all(len(_NUMBER.findall(match[3])) >= 3 and not re.search(r"[^\W\d]", match[3]) for match in matches):
+        raise ValueError(f"{path} has colours but no names. Pass it as --colors.")
     numbers = {int(match[1]) for match in matches}
     if 0 not in numbers and all(match[2] == " " for match in matches) and not (ids and set(ids) - {0} == numbers):
         raise ValueError(
