@@ -46,7 +46,7 @@ def main() -> None:
     evaluator = SegmentationEvaluator(
         num_classes=3, include_background=False, per_class=True, class_names=CLASS_NAMES, worst_images=3
     )
-    checkpoint = ModelCheckpoint(monitor="val/block_error", mode="min")
+    checkpoint = ModelCheckpoint(monitor="val/iou", mode="max")
     trainer = L.Trainer(
         max_epochs=arguments.epochs,
         callbacks=[evaluator, checkpoint, EarlyStopping("val/iou", mode="max")],
@@ -56,7 +56,7 @@ def main() -> None:
     )
     training = DataLoader(Shapes(range(256)), batch_size=8, shuffle=True)
     trainer.fit(Segmenter(), training, DataLoader(Shapes(range(1000, 1024)), batch_size=8))
-    print(f"Least block error: {checkpoint.best_model_score:.5f}, saved as {checkpoint.best_model_path}")
+    print(f"Best IoU: {checkpoint.best_model_score:.5f}, saved as {checkpoint.best_model_path}")
 
 
 if __name__ == "__main__":

@@ -97,7 +97,9 @@ def test_two_dimensional_primitives(case):
     )
     if classes == used:
         for options in ((0, (6, 8), (12, 16), 0.1, 0.9), (1, (1, 2), (3, 2), 0.25, 1.0)):
-            agree(kernels.block_sums, preds, target, classes, *options, rtol=0, atol=0)
+            for scales in ((None, 1), (torch.tensor([5, 1, 2]), 6)):
+                agree(kernels.block_sums, preds, target, classes, *options, *scales, rtol=0, atol=0)
+                agree(kernels.block_shades, preds, target, classes, *options, *scales, rtol=1e-6)
     flags, other_flags = kernels.edge_flags(preds, target, classes + 1)
     counts = torch.stack([agree(kernels.gradient_counts, side, extents) for side in (flags, other_flags)])
     agree(kernels.hog_difference, counts, ((extents - 1) // 8).clamp(min=1))

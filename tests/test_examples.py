@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from torchseg_metrics.metrics import METRICS
+from torchseg_metrics.core.catalogue import DEFAULT_KEYS
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -38,13 +38,13 @@ def test_the_lightning_example_learns_and_writes_its_events(run, tmp_path):
     folder = tmp_path / "lightning_logs" / "version_0"
     events = EventAccumulator(str(folder)).Reload()
     tags = events.Tags()["scalars"]
-    assert {f"val/{key}" for key in (*METRICS, "iou/disc", "hd95/square", "missed", "invented/disc")} <= set(tags)
-    iou, block = ([event.value for event in events.Scalars(key)] for key in ("val/iou", "val/block_error"))
+    assert {f"val/{key}" for key in (*DEFAULT_KEYS, "iou/disc", "hd95/square", "missed", "invented/disc")} <= set(tags)
+    iou = [event.value for event in events.Scalars("val/iou")]
     assert len(iou) == 3 and iou[-1] > max(0.7, iou[0])
 
     (checkpoint,) = (folder / "checkpoints").iterdir()
-    assert torch.load(checkpoint)["epoch"] == block.index(min(block))
-    assert f"{min(block):.5f}" in printed
+    assert torch.load(checkpoint)["epoch"] == iou.index(max(iou))
+    assert f"{max(iou):.5f}" in printed
 
     pictures = events.Images("val/worst_images")
     assert [picture.step for picture in pictures] == [32, 64, 96]

@@ -24,9 +24,9 @@ from torchmetrics.classification import BinaryConfusionMatrix, BinaryPrecision
 from tests.metrics.test_contract import Operators
 from tests.real_masks import street_pair
 from torchseg_metrics import HOSUR, BlockError, IoU, SegmentationSuite
+from torchseg_metrics.core.catalogue import DEFAULT_KEYS
 from torchseg_metrics.lightning import SegmentationEvaluator
 from torchseg_metrics.lightning import evaluator as evaluator_module
-from torchseg_metrics.metrics import METRICS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|LeafSpec|GPU available|training batches)")
 
@@ -114,7 +114,7 @@ def test_every_key_is_logged_with_the_suites_value(validate, pictures, device):
     suite = SegmentationSuite(prefix="val/")
     suite.update(**next(iter(loader(3, 0, 9, 5, 1, 10, batch_size=6))))
     expected = {key: value.item() for key, value in suite.compute().items()} | {"val/missed": 1, "val/invented": 0}
-    assert len(expected) == len(METRICS) + 2 and logged == pytest.approx(expected, abs=1e-7, nan_ok=True)
+    assert len(expected) == len(DEFAULT_KEYS) + 2 and logged == pytest.approx(expected, abs=1e-7, nan_ok=True)
     assert logged["val/iou"] == pytest.approx(28 / 60)
     (figure,) = pictures["val/worst_images"]
     assert titles(figure) == ["image 1: iou 0", "image 4: iou 0.1", "image 0: iou 0.3", "image 3: iou 0.5"]
@@ -447,8 +447,8 @@ def test_a_validation_loop_on_real_street_scenes(validate):
         return {"preds": batch[0], "target": batch[1]}
 
     options = {"num_classes": 19, "ignore_index": 255}
-    model = Echo(step, block=BlockError(**options), hosur=HOSUR(**options))
-    evaluator = SegmentationEvaluator(["block_error", "hosur"], worst_images=0, **options)
+    model = Echo(step, block=BlockError(**options), hosur=HOSUR(scale=1, **options))
+    evaluator = SegmentationEvaluator(["block_error", "hosur"], worst_images=0, scale=1, **options)
     one = validate(evaluator, DataLoader([street_pair(0)]), model)
     assert one["block"] == one["val/block_error"] == pytest.approx(0.02699197, abs=1e-8)
     assert one["hosur"] == one["val/hosur"] == pytest.approx((0.04556938 + 0.01252505) / 2, abs=1e-8)

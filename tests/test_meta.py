@@ -13,7 +13,7 @@ from sklearn.metrics import rand_score, roc_curve
 from torchmetrics.classification import BinaryAccuracy
 
 from torchseg_metrics import HausdorffDistance, IoU, SegmentationSuite, meta
-from torchseg_metrics.metrics import METRICS
+from torchseg_metrics.core.catalogue import DEFAULT_KEYS
 
 NAN = math.nan
 few_values = st.sampled_from([-math.inf, 0.0, 0.25, 0.5, 1.0, math.inf, NAN])
@@ -138,9 +138,9 @@ def test_table_matches_other_libraries_on_mixed_sizes_and_references(device):
 def test_every_measure_prefers_the_truth_and_fails_on_a_tie():
     truth, moved = box(4), box(11)
     first, second = torch.stack([truth, moved, moved, moved]), torch.stack([moved, truth, moved, truth])
-    table = meta.accuracy_table(first, second, truth.expand(4, -1, -1), [1, 0, 1, 1], metrics=list(METRICS))
+    table = meta.accuracy_table(first, second, truth.expand(4, -1, -1), [1, 0, 1, 1], metrics=DEFAULT_KEYS)
     assert {key: result.correct.tolist() for key, result in table.items()} == {
-        key: [True, True, False, False] for key in METRICS
+        key: [True, True, False, False] for key in DEFAULT_KEYS
     }
 
 

@@ -69,18 +69,20 @@ def test_a_fresh_notebook_shows_a_picture(run):
 
 def test_1_quick_start(run):
     def claims(trainer, suite):
-        from torchseg_metrics.metrics import METRICS
+        from torchseg_metrics.core.catalogue import DEFAULT_KEYS
 
         logged = {key.removeprefix("val/"): value.item() for key, value in trainer.callback_metrics.items()}
-        assert logged.keys() >= METRICS.keys()
+        assert logged.keys() >= set(DEFAULT_KEYS)
         assert logged["iou"] > 0.6, "the model should have learnt something"
         assert all(abs(value / logged[key] - 1) < 0.02 for key, value in suite.compute().items())
 
     run("1_quick_start", claims, figures=3)
 
 
-def test_2_block_error(run):
-    def claims(preds, cleaned, hands, iou, block_error, amount, pixel_error, by_all_blocks, eq_22, rocs, curves):
+def test_2_block_error(run, monkeypatch):
+    def claims(
+        preds, cleaned, hands, iou, block_error, amount, pixel_error, by_all_blocks, eq_22, rocs, curves, forgiven
+    ):
         before, after = ((masks != hands).sum(dim=(1, 2)) for masks in (preds, cleaned))
         assert before.tolist() == [540, 540, 165, 165]
         assert iou(preds, hands)[::2].equal(iou(preds, hands)[1::2])
@@ -97,9 +99,14 @@ def test_2_block_error(run):
         assert curves["patchy"].min() > 10 * curves["speckled"].min()
         assert curves["patchy"][-1] <= curves["speckled"][-1]
 
+        assert [(round(a, 2), round(b, 4)) for a, b in forgiven.values()] == [(0.6, 0.0287), (0.3, 0.0239)]
+
+    monkeypatch.setenv("OBJECTS", str(data_path("davis_osvos").resolve()))
+    monkeypatch.setenv("STREETS", str(data_path("cityscapes_pspnet").resolve()))
     outputs = run("2_block_error", claims, figures=5)
-    (table,) = (output["text/markdown"] for output in outputs if "text/markdown" in output)
-    assert table in (ROOT / "docs" / "evidence.md").read_text(encoding="utf-8")
+    tables = [output["text/markdown"] for output in outputs if "text/markdown" in output]
+    assert len(tables) == 3
+    assert all(table in (ROOT / "docs" / "evidence.md").read_text(encoding="utf-8") for table in tables)
 
 
 def test_3_hosur(run, monkeypatch):

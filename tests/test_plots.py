@@ -145,7 +145,7 @@ def test_a_thin_error_in_a_large_image_stays_visible():
     preds = target.clone()
     preds[:, 2001] = True
     errors = panels(plots.error_picture(preds, target))[2]
-    assert errors.shape[1] == 1024 and (errors.min(axis=(1, 2)) < 235).all()
+    assert errors.shape[1] <= 1024 and (errors.min(axis=(1, 2)) < 235).all()
 
 
 def test_bars():

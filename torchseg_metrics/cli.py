@@ -53,6 +53,9 @@ Spacing = Annotated[str | None, _option("Scoring", "The pixel size on each axis,
 Tolerance = Annotated[
     float | None, _option("Scoring", "The tolerance of surface_dice, in the spacing's units.", metavar="DISTANCE")
 ]
+Scale = Annotated[
+    str | None, _option("Scoring", "For the block error and HOSUR: a whole number, or auto.", metavar="K")
+]
 Device = Annotated[str, _option("Scoring", "cpu, cuda, cuda:1... By default, a GPU if there is one.", metavar="NAME")]
 BatchSize = Annotated[int, _option("Scoring", "Images scored at once.", metavar="N", show_default=True)]
 Json = Annotated[Path | None, _option("Output", "Write every result, for programs and compare.", metavar="FILE")]
@@ -104,6 +107,7 @@ def binary(
     spacing: Spacing = None,
     unit: Unit = None,
     tolerance: Tolerance = None,
+    scale: Scale = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
     json: Json = None,
@@ -144,6 +148,7 @@ def classes(
     spacing: Spacing = None,
     unit: Unit = None,
     tolerance: Tolerance = None,
+    scale: Scale = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
     json: Json = None,
@@ -173,6 +178,7 @@ def regions(
     metrics: Metrics = None,
     spacing: Spacing = None,
     unit: Unit = None,
+    scale: Scale = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
     json: Json = None,
@@ -248,6 +254,8 @@ def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **optio
         for name, parse in lists.items():
             if options.get(name) is not None:
                 options[name] = _items(f"--{name.replace('_', '-')}", options[name], parse)
+        if (options["scale"] or "").isdecimal():
+            options["scale"] = int(options["scale"])
 
         from torchseg_metrics.files import evaluate
         from torchseg_metrics.files.output import check_destinations

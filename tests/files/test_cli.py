@@ -136,4 +136,4 @@ def test_check_exits_with_1_on_a_difference(monkeypatch):
 def test_measures_lists_the_declarations():
     listed = run("measures").stdout
     assert re.search(r"hd95: HD95.*\n.*95%.*\n  0 or more, in the spacing's unit; lower is better", listed)
-    assert len(re.findall(r"^\w+: ", listed, re.MULTILINE)) == 21
+    assert len(re.findall(r"^\w+: ", listed, re.MULTILINE)) == 28

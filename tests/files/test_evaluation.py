@@ -8,8 +8,8 @@ import torch
 
 from tests.files.writers import BOX, IDS, MOVED, folders, save
 from torchseg_metrics import SegmentationSuite
+from torchseg_metrics.core.catalogue import DEFAULT_KEYS
 from torchseg_metrics.files import evaluate, evaluation, reading
-from torchseg_metrics.metrics import METRICS
 
 
 def column(report, key):
@@ -37,7 +37,7 @@ def test_files_score_as_their_tensors_do(tmp_path, device, batch_size):
     suite = SegmentationSuite(**options)
     for name in targets:
         suite.update(torch.from_numpy(preds[name]), torch.from_numpy(targets[name]))
-    assert list(report.summary) == list(METRICS)
+    assert list(report.summary) == list(DEFAULT_KEYS)
     assert report.summary == pytest.approx({key: value.item() for key, value in suite.compute().items()}, rel=1e-5)
     assert report.per_class["iou"][2] is None
 

@@ -43,11 +43,11 @@ def test_moved_rectangle(each_backend):
 
 
 def test_real_object(each_backend):
-    assert_printed(score("hosur_parts", *davis_pair("blackswan_00016.png")), [[0.01360497, 0.00305162]], 8)
+    assert_printed(score("hosur_parts", *davis_pair("blackswan_00016.png"), scale=1), [[0.01360497, 0.00305162]], 8)
 
 
 def test_real_street(each_backend):
-    parts = score("hosur_parts", *street_pair(0), num_classes=19, ignore_index=255)
+    parts = score("hosur_parts", *street_pair(0), num_classes=19, ignore_index=255, scale=1)
     assert_printed(parts, [[0.04556938, 0.01252505]], 8)
 
 

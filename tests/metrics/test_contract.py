@@ -37,7 +37,7 @@ def test_the_value_is_a_float32_scalar_that_batching_does_not_change(make, devic
 
 def test_one_image_gives_the_functions_value(make):
     metric, image = make(), batch(3, images=1)
-    options = {"percentile": 95} if "percentile=95" in repr(metric) else {}
+    options = {name: value for name, value in metric.measure.options.items() if name != "pool" and value is not None}
     same(metric(*image), getattr(functional, metric.key)(*image, **OPTIONS, **options).nanmean())
 
 

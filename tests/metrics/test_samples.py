@@ -14,8 +14,8 @@ from scipy.stats import bootstrap
 
 from tests.metrics.batches import OPTIONS, after, batch, same
 from torchseg_metrics import Dice, HausdorffDistance, IoU, SegmentationSuite, functional
+from torchseg_metrics.core.catalogue import DEFAULT_KEYS
 from torchseg_metrics.core.ids import without_padding
-from torchseg_metrics.metrics import METRICS
 
 PREDS, TARGET = batch(5, images=6)
 
@@ -28,7 +28,7 @@ def test_the_table_holds_the_functions_scores():
     table = suite.samples()
     assert table["id"] == [10, 11, 'ü,"x', "a/b.png", 7, "last"]
     assert table.keys() == {"id", *suite.keys()}
-    for key in METRICS.keys() - {"hd95"}:
+    for key in set(DEFAULT_KEYS) - {"hd95"}:
         expected = getattr(functional, key)(PREDS, TARGET, **OPTIONS).view(6, -1).nanmean(dim=1)
         same(table[f"val/{key}"], expected)
         same(scores[key], expected[5:])

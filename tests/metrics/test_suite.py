@@ -12,6 +12,7 @@ from torchmetrics.classification import MulticlassAccuracy
 from tests.metrics.batches import OPTIONS, after, batch, same
 from tests.metrics.test_contract import Operators
 from torchseg_metrics import Dice, HausdorffDistance, IoU, SegmentationSuite
+from torchseg_metrics.core.catalogue import DEFAULT_KEYS
 from torchseg_metrics.metrics import METRICS
 
 BATCHES = batch(1), batch(2)
@@ -35,18 +36,22 @@ def as_channels(preds, target):
 @pytest.mark.parametrize(
     ("options", "convert", "keys"),
     [
-        (OPTIONS, lambda *both: both, set(METRICS)),
-        ({**OPTIONS, "include_background": False, "spacing": (2, 0.5)}, lambda *both: both, set(METRICS)),
-        ({"ignore_index": 255}, binary, set(METRICS)),
-        ({**OPTIONS, "multi_reference": True}, lambda p, t: (p, [t, t[:1]]), set(METRICS)),
-        ({**OPTIONS, "spatial_dims": 3}, lambda *both: both, set(METRICS) - {"block_error", "hosur", "boundary_f1"}),
+        (OPTIONS, lambda *both: both, set(DEFAULT_KEYS)),
+        ({**OPTIONS, "include_background": False, "spacing": (2, 0.5)}, lambda *both: both, set(DEFAULT_KEYS)),
+        ({"ignore_index": 255}, binary, set(DEFAULT_KEYS)),
+        ({**OPTIONS, "multi_reference": True}, lambda p, t: (p, [t, t[:1]]), set(DEFAULT_KEYS)),
+        (
+            {**OPTIONS, "spatial_dims": 3},
+            lambda *both: both,
+            set(DEFAULT_KEYS) - {"block_error", "hosur", "boundary_f1"},
+        ),
         ({"multilabel": True}, as_channels, CLASS_KEYS | {"pixel_accuracy"}),
     ],
 )
 def test_each_member_gives_exactly_what_it_gives_alone(options, convert, keys):
     batches = [convert(*inputs) for inputs in BATCHES]
     values = after(SegmentationSuite(**options), *batches)
-    assert values.keys() == keys and len(METRICS) == 21
+    assert values.keys() == keys and len(DEFAULT_KEYS) == 21
     assert values == {key: after(METRICS[key](**options), *batches) for key in keys}
 
 
@@ -94,7 +99,7 @@ def test_per_class_keys_are_flat_scalars():
     suite = SegmentationSuite(per_class=True, class_names=NAMES, prefix="train/", **options).clone(prefix="val/")
     assert isinstance(suite, MetricCollection)
     for values, batches in ((suite(*BATCHES[0]), BATCHES[:1]), (after(suite, BATCHES[1]), BATCHES)):
-        assert values.keys() == {f"val/{key}" for key in METRICS} | {
+        assert values.keys() == {f"val/{key}" for key in DEFAULT_KEYS} | {
             f"val/{key}/{name}" for key in CLASS_KEYS for name in NAMES[1:]
         }
         for key in CLASS_KEYS:

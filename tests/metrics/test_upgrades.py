@@ -15,7 +15,7 @@ from torchmetrics import Metric, MetricCollection
 
 import torchseg_metrics
 from tests.metrics.batches import OPTIONS, after, batch, same
-from torchseg_metrics import HausdorffDistance, IoU, SegmentationSuite
+from torchseg_metrics import HOSUR, HausdorffDistance, IoU, SegmentationSuite
 from torchseg_metrics._kernels.cpu.cache import KernelCache
 from torchseg_metrics.core.state import TallyState
 from torchseg_metrics.metrics import METRICS
@@ -149,3 +149,41 @@ def test_the_kernel_cache_follows_helpers_and_survives_damage(scored_by_a_copy):
     with (folder / "torchseg_metrics/_kernels/cpu/runs.py").open("a") as helpers:
         helpers.write("\nfrom torchseg_metrics._kernels.cpu.jit import inlined\nlowest_bit = inlined(lambda bits: 0)\n")
     assert run() == "[1, 0, 0] compiled"
+
+
+@pytest.fixture
+def unscaled():
+    """A checkpoint of HOSUR under the name that 0.1.0 gave it, from images that "auto" would shrink."""
+    metric, pair = HOSUR(scale=1, **OPTIONS), batch(1, size=(500, 900))
+    stored = next(stored["state"] for stored in CHECKPOINTS if stored["key"] == "hosur")
+    state = {name: tensors(values) for name, values in stored.items()}
+    value = after(metric, pair)
+    assert value != after(HOSUR(**OPTIONS), pair)
+    return state | {next(name for name in state if name.startswith("hosur_")): metric._sums.clone()}, pair, value
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 1}])
+def test_hosur_of_the_first_release_goes_on_at_its_scale_until_a_reset(unscaled, options):
+    state, pair, value = unscaled
+    suite = SegmentationSuite(["hosur"], **OPTIONS, **options)
+    suite.load_state_dict({f"hosur.{name}": values for name, values in state.items()})
+    same(suite.compute()["hosur"], value)
+    same(after(suite, pair)["hosur"], value)
+    suite.persistent(True)
+    again = SegmentationSuite(["hosur"], **OPTIONS)
+    again.load_state_dict(suite.state_dict())
+    same(after(again, pair)["hosur"], value)
+    with pytest.raises(ValueError, match="scale=1 cannot be merged"):
+        HOSUR(**OPTIONS).merge_state(again["hosur"])
+    suite.reset()
+    same(after(suite, pair)["hosur"], after(HOSUR(**OPTIONS, **options), pair))
+
+
+def test_scales_do_not_mix_in_checkpoints(unscaled):
+    state, *_ = unscaled
+    for metric, stored in ((HOSUR(scale=2, **OPTIONS), state), (HOSUR(**OPTIONS), saved(HOSUR(scale=1, **OPTIONS)))):
+        with pytest.raises(RuntimeError, match="Unexpected key"):
+            metric.load_state_dict(stored)
+    metric = HOSUR(**OPTIONS)
+    metric.load_state_dict({name: 0 * values if torch.is_tensor(values) else values for name, values in state.items()})
+    assert metric.scale == "auto", "an empty state has no scale to keep"

@@ -21,7 +21,10 @@ def ptx_of(name):
 
 
 def test_every_primitive_has_a_case():
-    assert {case.function_name for case in CASES.values()} == set(_kernels.__all__) - {"backend"}
+    assert {case.function_name for case in CASES.values()} == set(_kernels.__all__) - {
+        "backend",
+        "block_shades",
+    }  # CPU only
 
 
 @pytest.mark.parametrize("name", ["block_sums-classes", "boundary_keypoints-strongest"])

@@ -80,7 +80,16 @@ def test_crops_score_in_the_simulator_as_on_the_cpu(data, capability, seed):
 def test_hosur_of_a_whole_frame_has_all_four_layers(capability, seed):
     pair = tensors([real_masks.davis_pair("blackswan_00016.png")])
     with simulated(capability, seed=seed), backend("triton"):
-        assert functional.hosur_parts(*pair)[0].tolist() == pytest.approx([0.01360497, 0.00305162], abs=1e-8)
+        assert functional.hosur_parts(*pair, scale=1)[0].tolist() == pytest.approx([0.01360497, 0.00305162], abs=1e-8)
+
+
+def test_each_padded_frame_has_its_own_scale_in_the_simulator():
+    preds, target = (side[:, 380:470, :1500].contiguous() for side in tensors(map(real_masks.street_pair, range(3))))
+    target[1, :, 900:] = target[2, :, 500:] = 255
+    options = {"metrics": ["relative_hosur", "relative_block_error"], "scale": "auto", **street()[2]}
+    expected = table(preds, target, options)
+    with simulated(), backend("triton"):
+        assert_same(table(preds, target, options), expected)
 
 
 @pytest.mark.cuda

@@ -74,6 +74,7 @@ class Batch:
         labels: The label of each column: every class or, in a binary mask, only 1.
         config: The input options, as attributes.
         device: Where the maps are.
+        may_be_padded: Whether a pair can be smaller than the maps.
     """
 
     def __init__(
@@ -84,15 +85,26 @@ class Batch:
         spacing: Tensor | Rows | None = None,
         channels: range = range(1),
         scores: Callable[[], Tensor] | None = None,
+        is_joined: bool = False,
     ) -> None:
         self.preds, self.target, self.config, self.device = preds, target, config, target.device
         self.labels, self._spacing, self._channels, self._scores = config.labels, spacing, channels, scores
+        self.may_be_padded = is_joined or config.ignore_index is not None
         self.memo: dict[Hashable, Any] = {}
+
+    @property
+    def maps(self) -> tuple[Tensor, Tensor]:
+        """`preds` and `target`."""
+        return self.preds, self.target
+
+    def with_maps(self, preds: Tensor, target: Tensor) -> "Batch":
+        """The same pairs with other label maps, and so with nothing shared yet."""
+        return Batch(preds, target, self.config, self._spacing, self._channels, self._scores, self.may_be_padded)
 
     def on_host(self) -> "Batch":
         """The same on the CPU, after one wait for the device."""
-        maps = torch.stack([self.preds, self.target]).cpu()
-        return Batch(maps[0], maps[1], self.config, self._spacing, self._channels, self._scores)
+        maps = torch.stack(self.maps).cpu()
+        return self.with_maps(maps[0], maps[1])
 
     def forget_large(self) -> None:
         """Drop the shared results that say `is_large`, so that those of two families never add up."""

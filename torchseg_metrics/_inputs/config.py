@@ -1,7 +1,7 @@
 """The input options that every measure takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import MISSING, dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
@@ -18,9 +18,15 @@ MIN_SPACING, MAX_SPACING = 1e-15, 1e15
 USABLE_SPACING = f"above 0 and finite, from {MIN_SPACING:g} to {MAX_SPACING:g}"
 
 
-def option(default: Value, meaning: str) -> Value:
-    """Declare an option with its default, and the sentence that `help()` and the manual show for it."""
-    return field(default=default, metadata={"meaning": meaning})
+def option(default: Value, meaning: str, *, former: Any = MISSING) -> Value:
+    """Declare an option with its default, and the sentence that `help()` and the manual show for it.
+
+    Args:
+        default: Its value unless another is given.
+        meaning: One sentence, or two.
+        former: For an option that came later, if its default changes values: what results stored before it had.
+    """
+    return field(default=default, metadata={"meaning": meaning} | ({} if former is MISSING else {"former": former}))
 
 
 class OtherInputOptions(TypedDict, total=False):

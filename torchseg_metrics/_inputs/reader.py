@@ -174,4 +174,6 @@ class Reader:
         has_scores = all(image.is_floating_point() for image in given)
         scores = partial(_pair_scores, given, references, self.config.multilabel) if has_scores else None
         spacing = None if self._spacing is None else self._spacing[run]
-        return Batch(preds, target, self.config, spacing, range(self.channels), scores)
+        return Batch(
+            preds, target, self.config, spacing, range(self.channels), scores, is_joined=self.config.void is not None
+        )

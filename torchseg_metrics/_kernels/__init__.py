@@ -8,7 +8,7 @@ Label maps are contiguous, and (N, H, W) or (N, D, H, W). With ``classes`` given
 """
 
 from torchseg_metrics._kernels.paths import backend
-from torchseg_metrics._kernels.plain.blocks import block_sums
+from torchseg_metrics._kernels.plain.blocks import block_shades, block_sums
 from torchseg_metrics._kernels.plain.counts import class_counts
 from torchseg_metrics._kernels.plain.distances import edge_matches, nearest_distances
 from torchseg_metrics._kernels.plain.edges import band_labels, edge_flags
@@ -27,6 +27,7 @@ __all__ = [
     "argmax_labels",
     "backend",
     "band_labels",
+    "block_shades",
     "block_sums",
     "boundary_haar_sums",
     "boundary_keypoints",

@@ -1,5 +1,7 @@
 """The block paper's enhancement function (eqs. 13-14), shared by every back end."""
 
+import math
+from collections.abc import Sequence
 from decimal import Decimal, localcontext
 from fractions import Fraction
 from functools import lru_cache
@@ -33,10 +35,25 @@ def severity(wrong: Any, total: Any, size: Any, area: Any, top: Any, bottom: Any
     return (wrong * bottom - total * top) / (total * ((top + bottom) * area - size * bottom))
 
 
+def _noise_fraction(noise_ratio: float) -> tuple[int, int]:
+    return Fraction(noise_ratio).limit_denominator(10**6).as_integer_ratio()
+
+
 @lru_cache(maxsize=64)
+def max_area(noise_ratio: float) -> int:
+    """The largest block for which the whole numbers in ``severity`` are exact in float64."""
+    return math.isqrt(2**53 // sum(_noise_fraction(noise_ratio)))
+
+
+def scaled(block: Sequence[int], scale: int) -> tuple[int, int]:
+    """A block's (height, width) at a scale."""
+    return block[0] * scale, block[1] * scale
+
+
+@lru_cache(maxsize=256)
 def block_rule(area: int, noise_ratio: float, exponent: float) -> BlockRule:
     """The constants of ``severity`` and ER for blocks of ``area`` pixels."""
-    top, bottom = Fraction(noise_ratio).limit_denominator(10**6).as_integer_ratio()
+    top, bottom = _noise_fraction(noise_ratio)
     with localcontext(prec=50):
         scale = Decimal(top * area) / (bottom - top)
         cutoff = (Decimal(top) / bottom) ** (1 / Decimal(repr(exponent))) / scale

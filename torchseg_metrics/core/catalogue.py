@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -44,11 +44,13 @@ DEFAULT_KEYS = (
     "hd95",
 )
 """The default suite. A new measure does not join it, so logs keep their keys and steps their cost."""
+SHARED_OPTIONS = "pool", "relative", "scale", "tolerance"
+"""The measures' own options that a suite hands on."""
 
 
 def _metric_of(measure: Measure, **options: Any) -> SegmentationMetric:
-    own, others = type(measure).split_options(measure.options | options)
-    return SegmentationMetric(own, **others)
+    own = {name: options.pop(name) for name in measure.options if name in options}
+    return SegmentationMetric(measure.with_options(**own), **options)
 
 
 def register(measure: Declared, key: str | None = None) -> Declared:
@@ -85,9 +87,23 @@ def metric_class(measure: type[Measure]) -> Callable[[Class], Class]:
     return bind
 
 
+def register_variant(cls: type[SegmentationMetric], key: str, name: str, meaning: str, **options: Any) -> None:
+    """Give a built-in class with some options a key, a name and a meaning of its own."""
+    variant = MEASURES[cls.key].with_options(**options)
+    variant._keep(name=name, meaning=meaning)
+    register(variant, key)
+    METRICS[key] = partial(cls, **options)
+
+
 def default_keys(config: Config) -> list[str]:
     """Those of the default suite that apply to such inputs."""
     return [key for key in DEFAULT_KEYS if not MEASURES[key].refusal(config)]
+
+
+def shared_options(measure: Measure, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a suite's options that this measure takes. Other measures' tolerances mean other things."""
+    known = (name for name in SHARED_OPTIONS if name != "tolerance" or measure.key == "surface_dice")
+    return {name: options[name] for name in known if name in options and name in measure.options}
 
 
 def default_ranking(keys: Iterable[str]) -> str | None:

@@ -32,7 +32,8 @@ def option_text(value: Any) -> str:
 def changed_settings(measure: Measure, config: Config) -> list[str]:
     """`name=value` for each option that can change a value, and is not at the default it was declared with.
 
-    Defaults are left out so that a new option does not rename the states in saved checkpoints.
+    Defaults are left out so that a new option does not rename the states in saved checkpoints. One with a `former`
+    value always stands, which tells its states from those that were saved before it.
     """
     settings = []
     for owner in (config, measure):
@@ -41,7 +42,7 @@ def changed_settings(measure: Measure, config: Config) -> list[str]:
         settings += sorted(
             f"{field.name}={text}"
             for field, text in texts
-            if text != option_text(field.metadata.get("first_default", field.default))
+            if "former" in field.metadata or text != option_text(field.metadata.get("first_default", field.default))
         )
     return settings if is_built_in(type(measure)) else [*settings, type(measure).__qualname__]
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import MISSING, Field, dataclass, fields
+from dataclasses import MISSING, Field, dataclass, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias, dataclass_transform
 
 from torch import Tensor
@@ -131,9 +131,26 @@ class Measure(ABC):
         return self.pool == "image" or (self.rows == RATIO and type(self).score is Fraction.score)
 
     @property
+    def is_mean_of_ratios(self) -> bool:
+        """Whether the value is just the mean of the summed ratios: over classes, and then over any parts."""
+        reductions = "summary", "pooled_scores", "value"
+        return self.has_ratios and all(getattr(type(self), name) is getattr(Measure, name) for name in reductions)
+
+    @property
+    def former_options(self) -> dict[str, Any]:
+        """The values that results had, which were stored before these options came."""
+        return {field.name: field.metadata["former"] for field in fields(self) if "former" in field.metadata}
+
+    @property
     def options(self) -> dict[str, Any]:
         """Its own options, by name."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def with_options(self, **options: Any) -> Self:
+        """The same measure, under the same name, with other options."""
+        changed = replace(self, **options)
+        changed._keep(name=self.name, meaning=self.meaning)
+        return changed
 
     @classmethod
     def split_options(cls, options: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
@@ -169,7 +186,7 @@ class Measure(ABC):
 def input_config(options: Mapping[str, Any], others: Mapping[str, Any], *, reads_ids: bool = False) -> Config:
     """Checked input options. `others` are the options that were known beside them."""
     if unknown := options.keys() - InputOptions.__optional_keys__:
-        known = sorted({*InputOptions.__optional_keys__, *others})
+        known = sorted({*InputOptions.__optional_keys__, *others} - unknown)
         raise ValueError(f"Unknown option {', '.join(sorted(unknown))}. The options are {', '.join(known)}.")
     return Config(**options, any_ids=reads_ids and options.get("num_classes") is None)
 

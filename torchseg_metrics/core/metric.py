@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from torchseg_metrics._inputs import Config, Images, InputOptions, OtherInputOptions, Reader, Spacing, option
@@ -98,6 +99,8 @@ class SegmentationMetric(TallyState):
     _offered: dict[str, Any] | None = None
     """A suite's arguments for this step, which a subclass's `update` need not pass on."""
     _is_one_batch = False
+    _declared: Measure | None = None
+    """The measure that it was made with, while it goes on with the state of an earlier release."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -126,10 +129,10 @@ class SegmentationMetric(TallyState):
         columns = (config.num_classes or int(not config.multilabel)) if measure.has_classes else 1
         if columns:
             measure.check_classes(columns)
-        # What a class says of itself comes first.
-        vars(self).update(
-            {name: own for name, own in described_by(measure).items() if getattr(type(self), name) in (None, "")}
-        )
+        for name, value in described_by(measure).items():
+            # What a user's class says of itself comes first.
+            if is_built_in(type(self)) or getattr(type(self), name) in (None, ""):
+                vars(self)[name] = value
         member, settings = Member(measure, config), changed_settings(measure, config)
         identity = digest(member.identity, keep_samples, id(type(self).update))
         super().__init__(_state_names(self.key, settings), identity, sum(member.lines), columns, **own)
@@ -294,7 +297,7 @@ class SegmentationMetric(TallyState):
 
     def sample_ratios(self) -> tuple[Tensor, Tensor]:
         """Each image's (n, parts, K) numerators and denominators, for `functional.means.mean_of_ratios`."""
-        if not self.measure.has_ratios:
+        if not self.measure.is_mean_of_ratios:
             raise ValueError(f"{self.key} is no mean of ratios. Use sample_rows().")
         numerators, denominators, *_ = self._kept().tallies.split(self._member.lines, dim=1)
         return numerators, denominators
@@ -329,6 +332,56 @@ class SegmentationMetric(TallyState):
         It is NaN for a value that fewer than six images define, as no interval from so few holds its level.
         """
         return intervals([self._series(self._kept().tallies)], level, resamples, seed)[0].float()
+
+    def _score_by(self, measure: Measure) -> None:
+        self.measure, self._scorer = measure, Scorer([Member(measure, self.config)])
+
+    def _former_names(self) -> list[str]:
+        """What the sums were called before the measure had its later options, if those allow such a state."""
+        measure = self._declared or self.measure
+        former, declared = measure.former_options, measure.__dataclass_fields__
+        if not former or any(
+            measure.options[name] not in (old, declared[name].default) for name, old in former.items()
+        ):
+            return []
+        return _state_names(self.key, [each for each in self._settings if each.partition("=")[0] not in former])
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        """An earlier release's state goes on under the options that it was scored with, until `reset()`."""
+        former = next((prefix + name for name in self._former_names() if prefix + name in state_dict), None)
+        if former is not None:
+            state_dict[prefix + self._sums_name] = state_dict.pop(former)
+        if any(prefix + name in state_dict for name in self._sums_names):
+            self._end_former_state()
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        if former is not None and (self._kept_rows or self._sums.any()):
+            self._declared = self.measure
+            self._score_by(self.measure.with_options(**self.measure.former_options))
+
+    def _end_former_state(self) -> None:
+        if self._declared is not None:
+            self._score_by(self._declared)
+            self._declared = None
+
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> dict[str, Any]:  # type: ignore[override]
+        """As in torchmetrics."""
+        saved = super().state_dict(destination, prefix, keep_vars)
+        if self._declared is not None and prefix + self._sums_name in saved:
+            saved[prefix + self._former_names()[0]] = saved.pop(prefix + self._sums_name)
+        return saved
+
+    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
+        """Add the batches of another metric with the same settings."""
+        if isinstance(incoming_state, SegmentationMetric):
+            for name in self.measure.former_options.keys() & incoming_state.measure.options.keys():
+                if (own := getattr(self, name)) != (other := getattr(incoming_state, name)):
+                    raise ValueError(f"A state of {name}={other!r} cannot be merged into one of {name}={own!r}.")
+        super().merge_state(incoming_state)
+
+    def reset(self) -> None:
+        """Forget every batch. The state keeps its memory, so a captured CUDA graph stays valid."""
+        super().reset()
+        self._end_former_state()
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot the current value, or the given ones, with matplotlib. Returns the figure and its axes."""

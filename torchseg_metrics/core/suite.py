@@ -1,18 +1,26 @@
 """Many measures from one reading of each batch."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Literal, TypeAlias, Unpack
 
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
-from torchseg_metrics._inputs import Config, Images, InputOptions, Reader, Spacing
+from torchseg_metrics._inputs import Config, Images, InputOptions, Reader, Spacing, option
 from torchseg_metrics._inputs.checks import ClassNames, class_name_list, flag, one_of
-from torchseg_metrics.core.catalogue import METRICS, default_keys, default_ranking
+from torchseg_metrics.core.catalogue import (
+    MEASURES,
+    METRICS,
+    SHARED_OPTIONS,
+    default_keys,
+    default_ranking,
+    shared_options,
+)
 from torchseg_metrics.core.class_value import ClassValue
 from torchseg_metrics.core.ids import Id, Ids
-from torchseg_metrics.core.measure import Measure, input_config
+from torchseg_metrics.core.measure import Measure, Pool, input_config
 from torchseg_metrics.core.metric import DeclaredState, OtherOptions, SegmentationMetric, StateOptions, update_together
 from torchseg_metrics.core.scorer import Scorer
 from torchseg_metrics.core.signatures import documented
@@ -39,24 +47,48 @@ def named_entries(metrics: Any) -> dict[str, Any]:
     return dict(metrics)
 
 
-def _member(name: str, entry: Any, options: Mapping[str, Any], config: Config) -> Metric:
-    if isinstance(entry, Measure):
-        return SegmentationMetric(entry, **options)
-    if not isinstance(entry, Metric):
-        return METRICS[one_of("Each name in metrics", entry, METRICS)](**options)
-    if isinstance(entry, SegmentationMetric):
-        idle = {
-            "validate_args",
-            *["spacing"] * (not entry.measure.uses_spacing),
-            *["num_classes"] * entry.config.any_ids,
-        }
-        for option in sorted(options.keys() & InputOptions.__optional_keys__ - entry._given - idle):
-            if (wanted := getattr(config, option)) != (own := getattr(entry.config, option)):
-                raise ValueError(
-                    f"The suite has {option}={wanted!r}, but its options do not reach {name}, which is an instance "
-                    f"made with {option}={own!r}. Give the instance its own {option}, or name the member by its key."
-                )
-    return entry
+class SuiteOptions(OtherOptions, total=False):
+    """The options that the suite does not spell out."""
+
+    pool: Pool
+    relative: bool
+    scale: int | Literal["auto"]
+    tolerance: float | Sequence[float]
+
+
+@dataclass
+class DeclaredSuite(DeclaredState):
+    """The defaults and meanings of `SuiteOptions`."""
+
+    pool: Pool | None = option(None, "For the members that have this option. None leaves each its own.")
+    relative: bool | None = option(None, "Likewise, for the block error and HOSUR.")
+    scale: int | Literal["auto"] | None = option(None, "Likewise, for the block error and HOSUR.")
+    tolerance: Any = option(None, "That of surface Dice.")
+
+
+def _passed_by(name: str, setting: str, wanted: Any, own: Any) -> ValueError:
+    return ValueError(
+        f"The suite has {setting}={wanted!r}, but its options do not reach {name}, which is an instance "
+        f"made with {setting}={own!r}. Give the instance its own {setting}, or name the member by its key."
+    )
+
+
+def _member(name: str, entry: Any, options: Mapping[str, Any], shared: Mapping[str, Any], config: Config) -> Metric:
+    if not isinstance(entry, Measure | Metric):
+        key = one_of("Each name in metrics", entry, METRICS)
+        return METRICS[key](**options, **shared_options(MEASURES[key], shared))
+    metric = SegmentationMetric(entry, **options) if isinstance(entry, Measure) else entry
+    if not isinstance(metric, SegmentationMetric):
+        return metric
+    measure = metric.measure
+    idle = {"validate_args", *["spacing"] * (not measure.uses_spacing), *["num_classes"] * metric.config.any_ids}
+    for setting in sorted(options.keys() & InputOptions.__optional_keys__ - metric._given - idle):
+        if (wanted := getattr(config, setting)) != (own := getattr(metric.config, setting)):
+            raise _passed_by(name, setting, wanted, own)
+    for setting, wanted in shared_options(measure, shared).items():
+        if wanted != (own := measure.options[setting]) == measure.__dataclass_fields__[setting].default:
+            raise _passed_by(name, setting, wanted, own)
+    return metric
 
 
 def _class_values(
@@ -77,12 +109,12 @@ def _class_values(
     return {f"{name}{separator}{names[label]}": ClassValue(metric, label) for label in scored}
 
 
-@documented(implied=DeclaredState)
+@documented(implied=DeclaredSuite)
 class SegmentationSuite(MetricCollection):
     """A `MetricCollection` that reads a batch once, and shares labels, counts, boundaries and distances.
 
-    Each member gives exactly what it gives alone. The options go to the members that are made from keys or from a
-    `Measure`; `keep_samples` goes to all.
+    Each member gives exactly what it gives alone. The input options go to the members that are made from keys or from
+    a `Measure`, `scale` and its like to those made from keys, and `keep_samples` to all.
 
     Args:
         metrics: By default those of the 21 standard measures that apply. Otherwise keys such as "hd95", measures
@@ -111,24 +143,28 @@ class SegmentationSuite(MetricCollection):
         class_separator: str = "/",
         prefix: str | None = None,
         postfix: str | None = None,
-        **options: Unpack[OtherOptions],
+        **options: Unpack[SuiteOptions],
     ) -> None:
         spelled = {"num_classes": num_classes, "ignore_index": ignore_index}
         given: dict[str, Any] = {name: value for name, value in spelled.items() if value is not None} | options
+        shared = {name: value for name in SHARED_OPTIONS if (value := given.pop(name, None)) is not None}
         inputs = {name: value for name, value in given.items() if name not in StateOptions.__optional_keys__}
         config, keep_samples = (
-            input_config(inputs, StateOptions.__annotations__),
+            input_config(inputs, SuiteOptions.__annotations__),
             flag("keep_samples", given.get("keep_samples", False)),
         )
         entries = named_entries(default_keys(config) if metrics is None else metrics)
         super().__init__({}, prefix=prefix, postfix=postfix, compute_groups=False)
         self.class_separator = class_separator
         for name, entry in entries.items():
-            metric = _member(name, entry, given, config)
+            metric = _member(name, entry, given, shared, config)
             try:
                 self[name] = metric
             except (KeyError, TypeError) as error:
                 raise ValueError(f"{name!r} cannot name a member of a suite: {error.args[0]}.") from None
+        taken = {name for metric in self._own().values() for name in shared_options(metric.measure, shared)}
+        if unused := sorted(shared.keys() - taken):
+            raise ValueError(f"None of {', '.join(entries)} takes the suite's {unused[0]}. Leave it out.")
         for name, metric in self._own().items():
             metric.keep_samples |= keep_samples
             if per_class and metric.has_class_axis:

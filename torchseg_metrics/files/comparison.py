@@ -101,6 +101,9 @@ def compare(
     differences, notes = {}, []
     for key in keys:
         one, other = ({name: each.measures[key][name] for name in ("class", "options")} for each in (first, second))
+        if (scale_a := one["options"].get("scale")) != (scale_b := other["options"].get("scale")):
+            notes.append(f"Left out: {key}, at scale {scale_a} in A but {scale_b} in B. Pass both the same --scale.")
+            continue
         if one != other:
             raise ValueError(f"The reports measure different things: {key} is {one} in A and {other} in B.")
         measure = first._measure(key) or second._measure(key)
@@ -114,6 +117,8 @@ def compare(
             rows_a, rows_b[order], reduction, first.higher_is_better[key], level, resamples, seed
         )
 
+    if not differences:
+        raise ValueError(f"The reports have no measure to compare. {' '.join(notes)}")
     if lone := [key for key in first.summary | second.summary if key not in keys]:
         notes.append(f"In only one report: {', '.join(lone)}.")
     if first.settings.get("targets") != second.settings.get("targets"):

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from torchseg_metrics import __version__
 from torchseg_metrics._inputs import Config
 from torchseg_metrics._inputs.checks import one_of, usable_device, whole_number
-from torchseg_metrics.core.catalogue import default_keys
+from torchseg_metrics.core.catalogue import default_keys, shared_options
 from torchseg_metrics.core.measure import RATIO
 from torchseg_metrics.core.suite import named_entries
 from torchseg_metrics.files.geometry import Geometry, unit_name
@@ -29,7 +29,11 @@ from torchseg_metrics.files.reading import PIXEL_BUDGET, Sample, Source
 from torchseg_metrics.files.report import Ratios, Report
 from torchseg_metrics.files.survey import Survey
 from torchseg_metrics.files.tallies import description
-from torchseg_metrics.metrics import MEASURES, Measure, SegmentationSuite
+from torchseg_metrics.measures._relative import CanBeRelative
+from torchseg_metrics.metrics import MEASURES, Measure, SegmentationMetric, SegmentationSuite
+
+_RELATIVE = " (relative)"
+"""Ends the name of a member that gives a measure's `Report.relative`."""
 
 
 def evaluate(
@@ -49,6 +53,7 @@ def evaluate(
     spacing: float | Sequence[float] | None = None,
     unit: str | None = None,
     tolerance: float | None = None,
+    scale: int | Literal["auto"] | None = None,
     device: str | torch.device = "auto",
     batch_size: int = 8,
     progress: bool = False,
@@ -72,6 +77,7 @@ def evaluate(
         spacing: The pixel size on each axis. By default the target's own, or else 1.
         unit: The unit to convert the files' voxel sizes to, or that of `spacing`.
         tolerance: That of `surface_dice`, in the spacing's units.
+        scale: That of the block error and HOSUR. By default 1 for the former, and "auto" for the latter.
         device: Where to score. By default, CUDA if there is any.
         batch_size: The most images to score at once.
         progress: Show a progress bar on a terminal's standard error.
@@ -90,7 +96,8 @@ def evaluate(
     if ignore_index is not None:
         ignore_index = whole_number("ignore_index", ignore_index)
     chosen = make_mode(ignore_index, **options)
-    measures = None if metrics is None else _measures(metrics)
+    entries = None if metrics is None else _entries(metrics)
+    shared = {name: value for name, value in (("tolerance", tolerance), ("scale", scale)) if value is not None}
     steps = None if spacing is None else np.asarray(spacing, float).squeeze().tolist()
     targets = [Path(target)] if isinstance(target, str | Path) else [Path(each) for each in target]
     if not targets:
@@ -106,7 +113,7 @@ def evaluate(
     geometry = Geometry(ignore_geometry, reverse_axes, is_volume=isinstance(steps, list) and len(steps) == 3)
     source = Source(pairs, chosen.pred_reader, chosen.target_reader, geometry, options.get("level"), unit_name(unit))
     scoring = _Scoring(
-        chosen, measures, steps, tolerance, usable_device(device), whole_number("batch_size", batch_size, least=1)
+        chosen, entries, steps, shared, usable_device(device), whole_number("batch_size", batch_size, least=1)
     )
     survey = Survey(source, chosen, len(targets), has_spacing=steps is not None)
     with _progress_bar(len(pairs), progress) as show:
@@ -127,19 +134,20 @@ def evaluate(
         "spacing": steps,
         **survey.settings(steps),
         "tolerance": None if surface_dice is None else np.asarray(surface_dice.tolerance).tolist(),
+        "scale": {key: metric.scale for key, metric in _asked(suite).items() if "scale" in metric.measure.options},
         "device": str(scoring.device),
     }
     report = _report(suite, chosen, settings, notes + survey.notes())
-    report.draw = partial(draw, source, chosen, steps)
+    report.draw = partial(draw, source, chosen, steps, scale or 1)
     return report
 
 
 @dataclass(frozen=True)
 class _Scoring:
     mode: Mode
-    measures: dict[str, Measure] | None
+    entries: dict[str, str | Measure] | None
     spacing: list[float] | float | None
-    tolerance: float | None
+    shared: dict[str, Any]
     device: torch.device
     batch_size: int
 
@@ -160,16 +168,20 @@ class _Scoring:
 
     def _suite(self, dims: int) -> SegmentationSuite:
         config = Config(spatial_dims=dims, any_ids=self.mode.partitions_only)
-        measures = self.measures or {key: MEASURES[key] for key in default_keys(config)}
-        for key, measure in measures.items():
-            if (
-                refusal := "needs scores, and files are read as labels."
-                if measure.reads == "scores"
-                else measure.refusal(config)
-            ):
+        entries = self.entries or {key: key for key in default_keys(config)}
+        measures = {name: MEASURES[entry] if isinstance(entry, str) else entry for name, entry in entries.items()}
+        if "scale" in self.shared and not any(
+            "scale" in MEASURES[key].options for key in entries.values() if isinstance(key, str)
+        ):
+            raise ValueError("--scale is for the block error and HOSUR, and neither is among these measures.")
+        for key, measure in list(measures.items()):
+            refusal = "needs scores, and files are read as labels." * (measure.reads == "scores")
+            if refusal := refusal or measure.refusal(config) or "":
                 raise ValueError(f"{key} {refusal}")
-        if "surface_dice" in measures and self.tolerance is not None:
-            measures = measures | {"surface_dice": replace(measures["surface_dice"], tolerance=self.tolerance)}  # type: ignore[call-arg]
+            if isinstance(entries[key], str):
+                measures[key] = measure = measure.with_options(**shared_options(measure, self.shared))
+            if isinstance(measure, CanBeRelative) and not measure.relative:
+                measures[key + _RELATIVE] = measure.with_options(relative=True)
         options = {**self.mode.inputs, "spatial_dims": dims, "spacing": self.spacing}
         # A rank that evaluates files does so alone, whatever process group it is in.
         alone: dict[str, Any] = {"sync_on_compute": False, "distributed_available_fn": bool}
@@ -186,20 +198,23 @@ class _Scoring:
         suite.update(preds, targets, ids=[sample.pair.name for sample in batch], spacing=spacings or None)
 
 
-def _measures(metrics: Any) -> dict[str, Measure]:
+def _entries(metrics: Any) -> dict[str, str | Measure]:
     is_list = isinstance(metrics, list | tuple) and all(isinstance(entry, str) for entry in metrics)
-    entries = named_entries(list(dict.fromkeys(metrics)) if is_list else metrics)
     return {
-        name: entry if isinstance(entry, Measure) else MEASURES[one_of("Each name in --metrics", entry, MEASURES)]
-        for name, entry in entries.items()
+        name: entry if isinstance(entry, Measure) else one_of("Each name in --metrics", entry, MEASURES)
+        for name, entry in named_entries(list(dict.fromkeys(metrics)) if is_list else metrics).items()
     }
+
+
+def _asked(suite: SegmentationSuite) -> dict[str, SegmentationMetric]:
+    return {key: metric for key, metric in suite._own().items() if not key.endswith(_RELATIVE)}
 
 
 def _report(suite: SegmentationSuite, mode: Mode, settings: dict[str, Any], notes: list[str]) -> Report:
     values, table, ends, counts = suite.compute(), suite.samples(), suite.confidence_interval(), suite.empty_counts()
-    members = {key: metric for key, metric in suite._own().items() if not values[key].ndim}
+    members = {key: metric for key, metric in _asked(suite).items() if not values[key].ndim}
     columns = {key: finite(table[key].tolist()) for key in members}
-    ratios = {key: metric.sample_ratios() for key, metric in members.items() if metric.measure.has_ratios}
+    ratios = {key: metric.sample_ratios() for key, metric in members.items() if metric.measure.is_mean_of_ratios}
     return Report(
         version=__version__,
         summary={key: finite(values[key].item()) for key in members},
@@ -214,7 +229,7 @@ def _report(suite: SegmentationSuite, mode: Mode, settings: dict[str, Any], note
         notes=notes,
         images=[{"name": name} | {key: columns[key][row] for key in members} for row, name in enumerate(table["id"])],
         ratios={key: Ratios(*(half.to(torch.float64, copy=True) for half in pair)) for key, pair in ratios.items()},
-        measures={key: description(metric.measure, len(metric.config.labels)) for key, metric in suite._own().items()},
+        measures={key: description(metric.measure, len(metric.config.labels)) for key, metric in _asked(suite).items()},
         rows={
             key: {
                 name: rows.to(torch.float64, copy=True)
@@ -224,6 +239,7 @@ def _report(suite: SegmentationSuite, mode: Mode, settings: dict[str, Any], note
             for key, metric in members.items()
         },
         arrays={key: finite(value.tolist()) for key, value in values.items() if value.ndim},
+        relative={key: finite(values[key + _RELATIVE].item()) for key in members if key + _RELATIVE in values},
         _instances={key: metric.measure for key, metric in members.items()},
     )
 

@@ -6,12 +6,13 @@ import torch
 
 from torchseg_metrics.files.modes import Mode
 from torchseg_metrics.files.reading import Source
+from torchseg_metrics.measures._scale import Scale
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def draw(source: Source, mode: Mode, spacing: list[float] | float | None, name: str) -> "Figure":
+def draw(source: Source, mode: Mode, spacing: list[float] | float | None, scale: Scale, name: str) -> "Figure":
     """Reads the files again, and shows the prediction against the first reference."""
     from torchseg_metrics import plots  # matplotlib is slow to import.
 
@@ -23,4 +24,4 @@ def draw(source: Source, mode: Mode, spacing: list[float] | float | None, name: 
     options = {**mode.inputs, "spatial_dims": pred.ndim, "spacing": spacing or sample.spacing}
     if mode.partitions_only:
         return plots.region_picture(pred, target, **options)
-    return plots.error_picture(pred, target, class_names=mode.classes, **options)
+    return plots.error_picture(pred, target, class_names=mode.classes, scale=scale, **options)

@@ -7,7 +7,7 @@ import json
 import math
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -39,7 +39,7 @@ _PLAIN_FIELDS = {
     "notes": list,
     "images": list,
 }
-_ADDED_FIELDS = "measures", "arrays"  # Reports of 0.1.0 lack these.
+_ADDED_FIELDS = "measures", "arrays", "relative"  # Reports of 0.1.0 lack these.
 
 
 class Ratios(NamedTuple):
@@ -69,6 +69,7 @@ class Report:
         measures: For each measure, its plain `"name"`, `"meaning"`, `"bounds"`, `"unit"`, `"pool"` and `"options"`.
         rows: For each measure, whatever else its value needs of each image, by name.
         arrays: The values that are no single number, such as a matrix, as nested lists.
+        relative: For the block error and HOSUR, the value as a share of a blank prediction's.
         draw: Gives the error picture of the image with a name. A loaded report has none.
     """
 
@@ -87,6 +88,7 @@ class Report:
     measures: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
     rows: dict[str, dict[str, Tensor]] = field(default_factory=dict, repr=False, compare=False)
     arrays: dict[str, list[Any]] = field(default_factory=dict, repr=False)
+    relative: dict[str, float | None] = field(default_factory=dict, repr=False)
     _instances: dict[str, Measure] = field(default_factory=dict, repr=False, compare=False)
 
     def _measure(self, key: str) -> Measure | None:
@@ -162,9 +164,9 @@ class Report:
 def _describe_first_release(report: Report) -> None:
     """Add what reports of 0.1.0 lack. Their measures are built-in ones, with no option but the tolerance."""
     for key in report.summary:
-        measure = MEASURES[key]
+        measure = MEASURES[key].with_options(**MEASURES[key].former_options)
         if key == "surface_dice" and report.settings.get("tolerance") is not None:
-            measure = replace(measure, tolerance=report.settings["tolerance"])  # type: ignore[call-arg]
+            measure = measure.with_options(tolerance=report.settings["tolerance"])
         report.measures[key] = description(measure, len(report.classes or [0]))
     if "block_error" in report.summary:
         # Which image had a class was not stored, but which classes no image had was.

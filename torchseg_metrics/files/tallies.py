@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics.core.identity import option_text
+from torchseg_metrics.core.measure import RATIO
 from torchseg_metrics.core.statistics import mean_of_ratios
 from torchseg_metrics.metrics import MEASURES, Measure, Rows
 
@@ -22,7 +23,6 @@ def _plain(value: Any) -> Any:
 
 def description(measure: Measure, classes: int) -> dict[str, Any]:
     """A measure's declaration and options, for JSON."""
-    reductions = ("summary", "pooled_scores", "value")
     return {
         "name": measure.name or measure.key,
         "meaning": measure.meaning,
@@ -32,8 +32,7 @@ def description(measure: Measure, classes: int) -> dict[str, Any]:
         "class": type(measure).__qualname__,
         "options": {name: _plain(value) for name, value in measure.options.items()},
         "axes": list(measure.shape("score", classes)),
-        "is_mean": measure.has_ratios
-        and all(getattr(type(measure), name) is getattr(Measure, name) for name in reductions),
+        "is_mean": measure.is_mean_of_ratios,
     }
 
 
@@ -54,7 +53,7 @@ def rebuilt(described: Mapping[str, Any]) -> Measure | None:
 
 def mean_of(tally: Rows) -> Tensor:
     """The value of a measure that `is_mean`, for (n, ...) sums. It needs no `Measure`."""
-    return mean_of_ratios(*(tally[name].reshape(len(tally[name]), 1, -1) for name in ("numerator", "denominator")))
+    return mean_of_ratios(*(tally[name].reshape(len(tally[name]), -1, tally[name].shape[-1]) for name in RATIO))
 
 
 def flattened(rows: Rows, value: Callable[[Rows], Tensor]) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

@@ -10,7 +10,15 @@ from rich.text import Text
 
 from torchseg_metrics.files.comparison import Comparison
 from torchseg_metrics.files.report import Report
-from torchseg_metrics.files.wording import direction, empty_text, how_read, interval, lacking_intervals, number
+from torchseg_metrics.files.wording import (
+    RELATIVE,
+    direction,
+    empty_text,
+    how_read,
+    interval,
+    lacking_intervals,
+    number,
+)
 
 _CLASS_COLUMNS = ("iou", "dice", "hd95")
 
@@ -29,12 +37,15 @@ def print_report(report: Report) -> None:
         [key, direction(report.higher_is_better[key]), number(value), interval(report.intervals[key])]
         for key, value in report.summary.items()
     ]
-    _print_table(["Measure", "Better", "Value", "95% interval"], rows)
+    if report.relative:
+        rows = [[*row, number(report.relative[row[0]]) if row[0] in report.relative else ""] for row in rows]
+    _print_table(["Measure", "Better", "Value", "95% interval", *["Relative"] * bool(report.relative)], rows)
     counted = f" {empty_text(report.empty_counts)}" if report.empty_counts else ""
     _print_lines(
         [
             f"{_images(len(report.images))}.{counted}",
             *lacking_intervals(report),
+            *[RELATIVE] * bool(report.relative),
             *how_read(report.settings),
             *report.notes,
         ]

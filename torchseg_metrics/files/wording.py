@@ -11,6 +11,9 @@ if TYPE_CHECKING:
 TOO_FEW_IMAGES = f"Fewer than {MIN_IMAGES} images are too few for an interval, or to tell two models apart."
 
 
+RELATIVE = "Relative is the value over that of a blank prediction: 0 is perfect, and 1 no better than nothing."
+
+
 def number(value: float | None) -> str:
     if value is None:
         return "n/a"
@@ -46,7 +49,9 @@ def how_read(settings: Mapping[str, Any]) -> list[str]:
     sizes, tolerance = settings["voxel_size"], settings["tolerance"]
     size = "each image's own" if isinstance(sizes, dict) else " x ".join(f"{step:g}" for step in sizes)
     units = f"Distances are in {settings['unit'] or 'the unit of --spacing'}; the pixel size is {size}"
-    return [*lines, units + ("." if tolerance is None else f", and the tolerance of surface_dice {tolerance}.")]
+    lines.append(units + ("." if tolerance is None else f", and the tolerance of surface_dice {tolerance}."))
+    scales = ", ".join(f"{scale} for {key}" for key, scale in settings["scale"].items())
+    return lines + [f"The scale is {scales}."] * bool(scales)
 
 
 def direction(higher_is_better: bool | None) -> str:

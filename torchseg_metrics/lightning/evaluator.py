@@ -15,9 +15,8 @@ from torchseg_metrics._inputs.checks import ClassNames, class_name_list, one_of,
 from torchseg_metrics._inputs.shapes import arrange
 from torchseg_metrics.core.catalogue import default_ranking
 from torchseg_metrics.core.class_value import ClassValue
-from torchseg_metrics.core.metric import DeclaredState, OtherOptions
 from torchseg_metrics.core.signatures import documented
-from torchseg_metrics.core.suite import Entries
+from torchseg_metrics.core.suite import DeclaredSuite, Entries, SuiteOptions
 from torchseg_metrics.lightning._loggers import log_picture, log_scalars
 from torchseg_metrics.lightning._ranks import Shard, from_all_ranks
 from torchseg_metrics.lightning._step import read_step
@@ -53,7 +52,7 @@ def _class_names(suite: SegmentationSuite) -> dict[int, str]:
     return {view.label: key.removeprefix(keys[id(view.source)] + suite.class_separator) for key, view in views}
 
 
-@documented(implied=DeclaredState)
+@documented(implied=DeclaredSuite)
 class SegmentationEvaluator(Callback):
     """Scores every validation and test epoch, and logs the values and a picture of the worst images.
 
@@ -89,7 +88,7 @@ class SegmentationEvaluator(Callback):
         class_names: ClassNames | None = None,
         prefix: str | None = None,
         postfix: str | None = None,
-        **options: Unpack[OtherOptions],
+        **options: Unpack[SuiteOptions],
     ) -> None:
         if not isinstance(metrics, SegmentationSuite):
             metrics = SegmentationSuite(

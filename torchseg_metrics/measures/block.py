@@ -11,19 +11,19 @@ from torch import Tensor
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs import Batch, Images, InputOptions, OtherInputOptions, Reader, option, shared
 from torchseg_metrics._inputs.checks import as_python, number, one_of, whole_number
-from torchseg_metrics._kernels.block_rule import BLOCKS, ERROR_SUM, ERROR_UNIT, MISS, WRONG_BLOCKS
-from torchseg_metrics._kernels.numbers import wide_float, widen
-from torchseg_metrics._kernels.plain.blocks import block_errors
-from torchseg_metrics.core.catalogue import metric_class
-from torchseg_metrics.core.measure import Measure, Rows, mean_over_references
+from torchseg_metrics._kernels.block_rule import BLOCKS, ERROR_SUM, ERROR_UNIT, MISS, WRONG_BLOCKS, max_area
+from torchseg_metrics._kernels.numbers import widen
+from torchseg_metrics.core.catalogue import metric_class, register_variant
+from torchseg_metrics.core.measure import Rows
 from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetric
-from torchseg_metrics.core.scorer import as_result, reference_scores, score_images
 from torchseg_metrics.core.signatures import documented
+from torchseg_metrics.measures._relative import CanBeRelative
+from torchseg_metrics.measures._scale import Scale, checked_scale, steps
 
 PARTS = ("miss", "foreground_false_alarm", "background_false_alarm")
 Part = Literal["miss", "foreground_false_alarm", "background_false_alarm"]
 
-# Keeps the integers in `severity` exact in float64.
+# Within `max_area` for every noise ratio.
 MAX_BLOCK_PIXELS = 2**16
 
 
@@ -35,6 +35,8 @@ class BlockOptions(InputOptions, total=False):
     noise_ratio: float
     exponent: float
     normalize: Literal["all", "errors"]
+    scale: Scale
+    relative: bool
 
 
 def _block_size(name: str, size: Any) -> tuple[int, ...]:
@@ -47,17 +49,26 @@ def _block_size(name: str, size: Any) -> tuple[int, ...]:
     return size
 
 
+def _arguments(batch: Batch, *rule: Any, scale: Scale, max_scale: int) -> tuple[Any, ...]:
+    """What the block primitives take after the two maps."""
+    each, most = steps(batch, scale)
+    each = each if each is None or most <= max_scale else each.clamp(max=max_scale)
+    return batch.classes, batch.first_class, *rule, each, min(most, max_scale)
+
+
 @shared
-def _block_sums(batch: Batch, *rule: Any) -> Tensor:
+def _block_sums(batch: Batch, of_blank: bool, *rule: Any, **scales: Any) -> Tensor:
     """(P, [ERROR_SUM, BLOCKS, WRONG_BLOCKS], 3 parts, K)."""
-    return widen(batch.columns(kernels.block_sums(batch.preds, batch.target, batch.classes, batch.first_class, *rule)))
+    # Void's code is the one above that of "no class".
+    preds = batch.target.clamp(min=batch.classes) if of_blank else batch.preds
+    return widen(batch.columns(kernels.block_sums(preds, batch.target, *_arguments(batch, *rule, **scales))))
 
 
-class BlockMeasure(Measure):
+class BlockMeasure(CanBeRelative):
     key, name = "block_error", "Block error"
     meaning = "How much of the image is wrong in solid regions; scattered wrong pixels count little."
-    higher_is_better, bounds, has_classes, only_2d, uses_spacing = False, (0, 1), True, True, False
-    notes = ("seen",)
+    bounds, has_classes, only_2d, uses_spacing = (0, 1), True, True, False
+    score_axes, notes = (len(PARTS),), ("seen",)
 
     part: Part | None = option(None, "One of the three parts, in place of their mean.")
     foreground_block: Sequence[int] = option((6, 8), "(height, width) of the blocks in tiles that hold some object.")
@@ -69,6 +80,9 @@ class BlockMeasure(Measure):
         '"all" divides by all blocks of a kind (eqs. 17-18). "errors" divides by those with a wrong pixel, as the '
         "paper's analysis does; stray pixels lower that score.",
     )
+    scale: Scale = option(
+        1, 'Multiplies both block sizes. "auto" takes each image\'s diagonal over 578, so that blocks grow with it.'
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -79,55 +93,51 @@ class BlockMeasure(Measure):
             background_block=_block_size("background_block", self.background_block),
             noise_ratio=number("noise_ratio", self.noise_ratio, "between 0 and 1", lambda x: 1e-6 <= x <= 1 - 1e-6),
             exponent=number("exponent", self.exponent, "above 0 and at most 1", lambda x: 0 < x <= 1),
+            scale=checked_scale(self.scale),
         )
         if any(big % small for big, small in zip(self.background_block, self.foreground_block, strict=True)):
             raise ValueError(
                 f"background_block {self.background_block} must be a whole multiple of "
                 f"foreground_block {self.foreground_block} on both axes."
             )
+        if self.scale != "auto" and self.scale > (most := self._scales["max_scale"]):
+            raise ValueError(f"With these blocks the arithmetic is exact up to scale={most}, got {self.scale}.")
 
     @property
     def _rule(self) -> tuple[Sequence[int], Sequence[int], float, float]:
         return self.foreground_block, self.background_block, self.noise_ratio, self.exponent
 
-    def shape(self, name: str, classes: int) -> tuple[int, ...]:
-        return (len(PARTS),) if name == "score" else ()
+    @property
+    def _scales(self) -> dict[str, Any]:
+        most = math.isqrt(max_area(self.noise_ratio) // math.prod(self.background_block))
+        return {"scale": self.scale, "max_scale": most}
 
-    def count(self, batch: Batch) -> Rows:
+    def errors(self, batch: Batch, *, of_blank: bool) -> Tensor:
         """A part's score is NaN if it has no blocks, or was not asked for."""
-        sums = _block_sums(batch, *self._rule)
+        sums = _block_sums(batch, of_blank, *self._rule, **self._scales)
         errors, blocks = sums[:, ERROR_SUM] * ERROR_UNIT, sums[:, BLOCKS]
         if self.normalize == "errors":
             blocks = sums[:, WRONG_BLOCKS].clamp(min=1).minimum(blocks)
         scores = errors / blocks
         for other in (index for index, part in enumerate(PARTS) if self.part not in (None, part)):
             scores[:, other].fill_(math.nan)
-        return {"score": scores, "seen": (sums[:, BLOCKS, MISS] + sums[:, WRONG_BLOCKS].sum(dim=1)).sign()}
+        return scores
 
-    def summary(self, scores: Tensor) -> Tensor:
+    def count(self, batch: Batch) -> Rows:
+        sums = _block_sums(batch, False, *self._rule, **self._scales)
+        return {**super().count(batch), "seen": (sums[:, BLOCKS, MISS] + sums[:, WRONG_BLOCKS].sum(dim=1)).sign()}
+
+    def single(self, scores: Tensor) -> Tensor:
         return scores.nanmean(dim=-1).nanmean(dim=-1)
-
-    def image_scores(self, scores: Tensor) -> Tensor:
-        # References may define different parts, so each gets its single score first.
-        return mean_over_references(self.summary(scores))
 
     def class_values(self, tally: Rows) -> Tensor:
         return super().class_values(tally).where(tally["seen"] > 0, math.nan)
 
     def pixel_errors(self, batch: Batch) -> Tensor:
-        """(P, H, W): ME on each wrong pixel, NaN for an all-void target. A channel's place is not heeded."""
-        preds, target, valid = batch.preds, batch.target, batch.target <= batch.classes
-        image, y, x = (preds != target).nonzero(as_tuple=True)
-        predicted, actual = preds[image, y, x], target[image, y, x]
-        block, tile = ((image, y // height, x // width) for height, width in self._rule[:2])
-        errors = torch.zeros_like(image, dtype=wide_float(batch.device))
-        unscored = (0,) if batch.labels.start else batch.config.unscored_classes
-        for label in {*predicted.unique().tolist(), *actual.unique().tolist()} - {*unscored, batch.classes}:
-            miss, inside, outside = block_errors(preds == label, target == label, valid, *self._rule)
-            alarm = (inside.error[block] + outside.error[tile]) * (predicted == label)
-            errors = errors.maximum(miss.error[block].where(actual == label, alarm))
-        shades = errors.new_zeros(target.shape).index_put_((image, y, x), errors)
-        return shades.where(batch.has_pixels()[:, None, None], math.nan)
+        """float32 (P, H, W): ME on each wrong pixel. A channel's place is not heeded."""
+        # Only the CPU has a kernel for this: it is for pictures, which end up there.
+        here = batch if batch.target.is_cpu else batch.on_host()
+        return kernels.block_shades(*here.maps, *_arguments(here, *self._rule, **self._scales)).to(batch.device)
 
 
 @documented(BlockMeasure)
@@ -143,6 +153,8 @@ def block_error(
     noise_ratio: float = 0.1,
     exponent: float = 0.9,
     normalize: Literal["all", "errors"] = "all",
+    scale: Scale = 1,
+    relative: bool = False,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """The mean of the defined `block_error_parts`, each first averaged over classes. (N,), best at 0.
@@ -161,10 +173,10 @@ def block_error(
         noise_ratio=noise_ratio,
         exponent=exponent,
         normalize=normalize,
+        scale=scale,
+        relative=relative,
     )
-    inputs = {"num_classes": num_classes, "ignore_index": ignore_index, **options}
-    groups, reader = reference_scores(measure, preds, target, inputs, measure.score)
-    return as_result([measure.image_scores(scores) for scores in groups], reader, has_classes=False)
+    return measure.of_images(preds, target, {"num_classes": num_classes, "ignore_index": ignore_index, **options})
 
 
 @documented(BlockMeasure)
@@ -179,6 +191,8 @@ def block_error_parts(
     noise_ratio: float = 0.1,
     exponent: float = 0.9,
     normalize: Literal["all", "errors"] = "all",
+    scale: Scale = 1,
+    relative: bool = False,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """Miss, foreground false alarm and background false alarm (eqs. 17-18): (N, [C,] 3), each in [0, 1].
@@ -199,16 +213,22 @@ def block_error_parts(
         noise_ratio=noise_ratio,
         exponent=exponent,
         normalize=normalize,
+        scale=scale,
+        relative=relative,
     )
-    return score_images(measure, preds, target, num_classes, ignore_index, **options)
+    return measure.parts_of_images(preds, target, {"num_classes": num_classes, "ignore_index": ignore_index, **options})
 
 
 def _error_maps(measure: BlockMeasure, reader: Reader) -> list[Tensor]:
     """(N, H, W, channels) for each group."""
     maps = []
     for group in reader.groups():
-        shades = torch.cat([measure.pixel_errors(batch) for batch in group.batches]).unflatten(0, group[:3])
-        maps.append(mean_over_references(shades).nan_to_num(0.0).float().movedim(1, -1))
+        pieces = [(measure.pixel_errors(batch), batch.has_pixels()) for batch in group.batches]
+        shades, used = (side[0] if len(side) == 1 else torch.cat(side) for side in zip(*pieces, strict=True))
+        shades, used = shades.unflatten(0, group[:3]), used.view(*group[:3], 1, 1)
+        # An all-void reference adds 0, and does not count.
+        means = shades[:, 0] if group.references == 1 else shades.sum(dim=1) / used.sum(dim=1).clamp(min=1)
+        maps.append(means.movedim(1, -1))
     return maps
 
 
@@ -224,6 +244,7 @@ def block_error_map(
     noise_ratio: float = 0.1,
     exponent: float = 0.9,
     normalize: Literal["all", "errors"] = "all",
+    scale: Scale = 1,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor | list[Tensor]:
     """For pictures: each wrong pixel holds its block's error ME, and every other pixel 0.
@@ -247,6 +268,7 @@ def block_error_map(
         noise_ratio=noise_ratio,
         exponent=exponent,
         normalize=normalize,
+        scale=scale,
     )
     inputs = {"num_classes": num_classes, "ignore_index": ignore_index, **options}
     config = measure.config(inputs | {"spacing": None})
@@ -286,6 +308,8 @@ class BlockError(SegmentationMetric):
         noise_ratio: float = 0.1,
         exponent: float = 0.9,
         normalize: Literal["all", "errors"] = "all",
+        scale: Scale = 1,
+        relative: bool = False,
         average: Average = "macro",
         **options: Unpack[OtherOptions],
     ) -> None:
@@ -296,5 +320,22 @@ class BlockError(SegmentationMetric):
             noise_ratio=noise_ratio,
             exponent=exponent,
             normalize=normalize,
+            scale=scale,
+            relative=relative,
         )
         super().__init__(measure, num_classes, ignore_index, average, **options)
+
+
+for _part, _name, _meaning in (
+    ("miss", "misses", "How much of the object is missed in solid regions."),
+    ("foreground_false_alarm", "false alarms at objects", "How much is wrongly added to objects, in solid regions."),
+    ("background_false_alarm", "false alarms elsewhere", "How much of the background holds solid false objects."),
+):
+    register_variant(BlockError, f"block_error_{_part}", f"Block error of {_name}", _meaning, part=_part)
+register_variant(
+    BlockError,
+    "relative_block_error",
+    "Relative block error",
+    "The block error as a share of a blank prediction's.",
+    relative=True,
+)

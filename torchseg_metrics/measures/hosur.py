@@ -1,24 +1,28 @@
 """HOSUR (Simfukwe, Peng, Li and Kunda): how far apart the HOG and SURF features of two boundary maps are."""
 
 import math
-from typing import Any, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
+import torch
 from torch import Tensor, nn
 
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs import Batch, Images, InputOptions, OtherInputOptions, option, shared
-from torchseg_metrics._inputs.checks import flag
+from torchseg_metrics._inputs.checks import flag, one_of
 from torchseg_metrics._kernels.hog_rule import BLOCK_FEATURES
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.plain.hog import CELL
 from torchseg_metrics._kernels.surf_layout import RESPONSE_THRESHOLD
-from torchseg_metrics.core.catalogue import metric_class
-from torchseg_metrics.core.measure import Measure, Rows
+from torchseg_metrics.core.catalogue import metric_class, register_variant
 from torchseg_metrics.core.metric import OtherOptions, SegmentationMetric
-from torchseg_metrics.core.scorer import score_images, side_by_side
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.features.patches import PatchDescriptor
 from torchseg_metrics.features.surf import describe, dominant_angles, keypoint_count, unit_length
+from torchseg_metrics.measures._relative import CanBeRelative
+from torchseg_metrics.measures._scale import Scale, checked_scale, subsampled
+
+PARTS = "hog", "surf"
+Part = Literal["hog", "surf"]
 
 
 class HosurOptions(InputOptions, total=False):
@@ -27,24 +31,66 @@ class HosurOptions(InputOptions, total=False):
     max_keypoints: int
     upright: bool
     descriptor: nn.Module | None
+    scale: Scale
+    relative: bool
 
 
 @shared
-def _hog_difference(batch: Batch) -> Tensor:
+def _hog_cells(batch: Batch) -> Tensor:
+    counts = kernels.gradient_counts(batch.edge_flags().flatten(0, 1), batch.extents().repeat(2, 1))
+    return counts.unflatten(0, (2, -1))
+
+
+@shared
+def _hog_difference(batch: Batch, of_blank: bool) -> Tensor:
     """Y1, (P,)."""
-    extents = batch.extents()
-    counts = kernels.gradient_counts(batch.edge_flags().flatten(0, 1), extents.repeat(2, 1))
-    blocks = ((extents - 1) // CELL).clamp(min=1)
+    cells, blocks = _hog_cells(batch), ((batch.extents() - 1) // CELL).clamp(min=1)
+    cells = torch.stack([torch.zeros_like(cells[1]), cells[1]]) if of_blank else cells
     # Not prod, which CUDA compiles at run time, and cannot for a card that is newer than its toolkit.
-    features = blocks[:, 0] * blocks[:, 1] * BLOCK_FEATURES
-    return kernels.hog_difference(counts.unflatten(0, (2, -1)), blocks) / features
+    return kernels.hog_difference(cells, blocks) / (blocks[:, 0] * blocks[:, 1] * BLOCK_FEATURES)
 
 
-class HosurMeasure(Measure):
+class _Described(NamedTuple):
+    """The (P, keypoints, D) vectors of both maps at the target's keypoints, and where those lie."""
+
+    predicted: Tensor
+    actual: Tensor
+    keypoints: Tensor
+    angles: Tensor | None = None
+
+
+@shared
+def _described(batch: Batch, max_keypoints: int, upright: bool, descriptor: PatchDescriptor | None) -> _Described:
+    flags = batch.edge_flags()
+    keypoints = kernels.boundary_keypoints(flags[1], batch.extents(), max_keypoints, RESPONSE_THRESHOLD)
+    if upright and descriptor is None:
+        predicted, actual = unit_length(
+            kernels.boundary_haar_sums(flags.flatten(0, 1), keypoints.repeat(2, 1, 1))
+        ).chunk(2)
+        return _Described(predicted, actual, keypoints)
+    maps = flags & BETWEEN_LABELS
+    angles = None if upright else dominant_angles(maps[1], keypoints)
+    predicted, actual = (describe(side, keypoints, angles, descriptor) for side in maps)
+    return _Described(predicted, actual, keypoints, angles)
+
+
+@shared
+def _surf_difference(batch: Batch, of_blank: bool, *options: Any) -> Tensor:
+    """Y2, (P,)."""
+    (predicted, actual, keypoints, angles), descriptor = _described(batch, *options), options[-1]
+    if of_blank:
+        no_boundary = torch.zeros_like(batch.edge_flags()[0])
+        predicted = torch.zeros_like(actual) if descriptor is None else descriptor(no_boundary, keypoints, angles)
+    used = keypoints[..., 0].count_nonzero(dim=1).clamp(min=1)
+    return (predicted - actual).square().sum(dim=(1, 2)) / (used * actual.shape[2])
+
+
+class HosurMeasure(CanBeRelative):
     key, name = "hosur", "HOSUR"
     meaning = "How much the local shapes (HOG) and the corners (SURF) of the two maps' boundaries differ."
-    higher_is_better, bounds, reads, only_2d, uses_spacing = False, (0, math.inf), "ids", True, False
+    bounds, reads, only_2d, uses_spacing = (0, math.inf), "ids", True, False
 
+    part: Part | None = option(None, '"hog" for Y1 or "surf" for Y2, in place of their mean.')
     max_keypoints: int = option(128, "How many of the target's strongest keypoints are described.")
     upright: bool = option(
         True,
@@ -52,32 +98,44 @@ class HosurMeasure(Measure):
         "aligned, so by default a rotation is an error.",
     )
     descriptor: Any = option(None, "A kornia patch descriptor, such as SIFTDescriptor(32), to use in SURF's place.")
+    scale: Scale = option(
+        "auto",
+        'Score every k-th row and column. "auto" takes each image\'s diagonal over 578, which gives the size of the '
+        "paper's images; 1 reads every pixel.",
+        former=1,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        one_of("part", self.part, (None, *PARTS))
         self._keep(max_keypoints=keypoint_count(self.max_keypoints), upright=flag("upright", self.upright))
+        self._keep(scale=checked_scale(self.scale))
         if not isinstance(self.descriptor, PatchDescriptor | None):
             self._keep(descriptor=PatchDescriptor(self.descriptor))
 
-    def _surf_difference(self, batch: Batch) -> Tensor:
-        """Y2, (P,)."""
-        flags = batch.edge_flags()
-        keypoints = kernels.boundary_keypoints(flags[1], batch.extents(), self.max_keypoints, RESPONSE_THRESHOLD)
-        if self.upright and self.descriptor is None:
-            sums = kernels.boundary_haar_sums(flags.flatten(0, 1), keypoints.repeat(2, 1, 1))
-            predicted, actual = unit_length(sums).chunk(2)
-        else:
-            maps = flags & BETWEEN_LABELS
-            angles = None if self.upright else dominant_angles(maps[1], keypoints)
-            predicted, actual = (describe(side, keypoints, angles, self.descriptor) for side in maps)
-        used = keypoints[..., 0].count_nonzero(dim=1).clamp(min=1)
-        return (predicted - actual).square().sum(dim=(1, 2)) / (used * actual.shape[2])
+    def _parts(self, batch: Batch, of_blank: bool) -> Tensor:
+        """(P, parts). NaN where only void was sampled."""
+        small, parts = subsampled(batch, self.scale), []
+        if self.part != "surf":
+            parts.append(_hog_difference(small, of_blank))
+        if self.part != "hog":
+            parts.append(_surf_difference(small, of_blank, self.max_keypoints, self.upright, self.descriptor))
+        stacked = torch.stack(parts, dim=1)
+        return (
+            stacked
+            if small is batch or not batch.may_be_padded
+            else stacked.where(small.has_pixels()[:, None], math.nan)
+        )
 
-    def count(self, batch: Batch) -> Rows:
-        return {"hog": _hog_difference(batch), "surf": self._surf_difference(batch)}
+    def errors(self, batch: Batch, *, of_blank: bool) -> Tensor:
+        return self._parts(batch, of_blank).mean(dim=1)
 
-    def score(self, rows: Rows) -> Tensor:
-        return (rows["hog"] + rows["surf"]) / 2
+
+class _BothParts(HosurMeasure):
+    score_axes = (len(PARTS),)
+
+    def errors(self, batch: Batch, *, of_blank: bool) -> Tensor:
+        return self._parts(batch, of_blank)
 
 
 @documented(HosurMeasure)
@@ -87,9 +145,12 @@ def hosur(
     *,
     num_classes: int | None = None,
     ignore_index: int | None = None,
+    part: Part | None = None,
     max_keypoints: int = 128,
     upright: bool = True,
     descriptor: nn.Module | None = None,
+    scale: Scale = "auto",
+    relative: bool = False,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """`(Y1 + Y2) / 2` of `hosur_parts` (eq. 13). (N,), best at 0. Renaming regions changes nothing.
@@ -100,8 +161,10 @@ def hosur(
         >>> hosur([7 - target, 0 * target], [target, target])
         tensor([0.0000, 0.2513])
     """
-    measure = HosurMeasure(max_keypoints=max_keypoints, upright=upright, descriptor=descriptor)
-    return score_images(measure, preds, target, num_classes, ignore_index, **options)
+    measure = HosurMeasure(
+        part=part, max_keypoints=max_keypoints, upright=upright, descriptor=descriptor, scale=scale, relative=relative
+    )
+    return measure.of_images(preds, target, {"num_classes": num_classes, "ignore_index": ignore_index, **options})
 
 
 @documented(HosurMeasure)
@@ -114,6 +177,8 @@ def hosur_parts(
     max_keypoints: int = 128,
     upright: bool = True,
     descriptor: nn.Module | None = None,
+    scale: Scale = "auto",
+    relative: bool = False,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """Y1 and Y2 (eqs. 11-12) of the two boundary maps: (N, 2).
@@ -127,8 +192,10 @@ def hosur_parts(
         >>> hosur_parts(0 * target, target)
         tensor([[0.4870, 0.0156]])
     """
-    measure = HosurMeasure(max_keypoints=max_keypoints, upright=upright, descriptor=descriptor)
-    return score_images(measure, preds, target, num_classes, ignore_index, side_by_side, **options)
+    measure = _BothParts(
+        max_keypoints=max_keypoints, upright=upright, descriptor=descriptor, scale=scale, relative=relative
+    )
+    return measure.parts_of_images(preds, target, {"num_classes": num_classes, "ignore_index": ignore_index, **options})
 
 
 @metric_class(HosurMeasure)
@@ -147,10 +214,25 @@ class HOSUR(SegmentationMetric):
         *,
         num_classes: int | None = None,
         ignore_index: int | None = None,
+        part: Part | None = None,
         max_keypoints: int = 128,
         upright: bool = True,
         descriptor: nn.Module | None = None,
+        scale: Scale = "auto",
+        relative: bool = False,
         **options: Unpack[OtherOptions],
     ) -> None:
-        measure = HosurMeasure(max_keypoints=max_keypoints, upright=upright, descriptor=descriptor)
+        measure = HosurMeasure(
+            part=part,
+            max_keypoints=max_keypoints,
+            upright=upright,
+            descriptor=descriptor,
+            scale=scale,
+            relative=relative,
+        )
         super().__init__(measure, num_classes, ignore_index, **options)
+
+
+register_variant(HOSUR, "hosur_hog", "HOSUR's Y1", "How much the boundaries' local shapes (HOG) differ.", part="hog")
+register_variant(HOSUR, "hosur_surf", "HOSUR's Y2", "How much the boundaries' corners (SURF) differ.", part="surf")
+register_variant(HOSUR, "relative_hosur", "Relative HOSUR", "HOSUR as a share of a blank prediction's.", relative=True)

@@ -5,14 +5,13 @@ A class's surface is its pixels with a face neighbour that is of another class, 
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Unpack
 
 from torch import Tensor
 
 from torchseg_metrics._inputs import Batch, Images, OtherInputOptions, option
 from torchseg_metrics._inputs.checks import as_python, distance, flag, number
-from torchseg_metrics.core.catalogue import METRICS, metric_class, register
+from torchseg_metrics.core.catalogue import metric_class, register_variant
 from torchseg_metrics.core.measure import Rows
 from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetric
 from torchseg_metrics.core.scorer import score_images
@@ -108,14 +107,13 @@ class HausdorffDistance(SegmentationMetric):
         super().__init__(measure, num_classes, ignore_index, average, **options)
 
 
-class HD95Measure(HausdorffMeasure):
-    name = "HD95, the 95th percentile Hausdorff distance"
-    meaning = "The distance within which 95% of each outline of a class lies from the other."
-    percentile = 95.0
-
-
-register(HD95Measure, "hd95")
-METRICS["hd95"] = partial(HausdorffDistance, percentile=HD95Measure.percentile)
+register_variant(
+    HausdorffDistance,
+    "hd95",
+    "HD95, the 95th percentile Hausdorff distance",
+    "The distance within which 95% of each outline of a class lies from the other.",
+    percentile=95.0,
+)
 
 
 class AverageDistanceMeasure(_Distance):

@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from matplotlib import colormaps
 from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from torch import Tensor
-from torchvision.utils import draw_segmentation_masks
 
 from torchseg_metrics._inputs import Batch, Config
 from torchseg_metrics._inputs.checks import ClassNames, class_name_list
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics.measures.block import BlockMeasure
+from torchseg_metrics.plots._pixels import coloured, packed, panel, runs, strips
 from torchseg_metrics.plots._scenes import Scenes
-from torchseg_metrics.plots._sheet import Colour, Legend, Row, filled, sheet
+from torchseg_metrics.plots._sheet import Legend, Row, sheet
 
 WHITE, DARK, RIGHT, VOID = (255, 255, 255), (45, 45, 50), (228, 228, 228), (150, 150, 150)
 # Each runs from a block error of 0 to one of 1. Blue and orange stay apart for colour-blind readers.
@@ -23,7 +24,7 @@ MISS = ((110, 180, 240), (8, 48, 140))
 FALSE_ALARM = ((255, 180, 90), (175, 35, 0))
 CONFUSION = ((215, 150, 225), (95, 15, 120))
 
-_MAX_LEGEND_CLASSES = 24
+_MAX_LEGEND_CLASSES, _SHADES = 24, 256
 # Tableau's, without grey. Those that also mark errors come last.
 _HUES = (2, 6, 8, 9, 5, 3, 4, 0, 1)
 _GOLDEN = (5**0.5 - 1) / 2
@@ -39,17 +40,6 @@ def palette(count: int) -> Tensor:
     return (colours * 255).round().to(torch.uint8)
 
 
-def _painted(panel: Tensor, mask: Tensor, colour: Colour) -> Tensor:
-    return draw_segmentation_masks(panel, mask, alpha=1, colors=colour)
-
-
-def _void(target: Tensor, config: Config) -> Tensor:
-    """(H, W): where every channel is void."""
-    if config.void is None:
-        return torch.zeros_like(target[0], dtype=torch.bool)
-    return (target == config.void).all(dim=0)
-
-
 def _class_colours(config: Config, channels: int) -> Tensor:
     if config.multilabel:
         return palette(channels)
@@ -57,17 +47,22 @@ def _class_colours(config: Config, channels: int) -> Tensor:
     return torch.cat([torch.tensor([DARK], dtype=torch.uint8), objects])
 
 
-def _label_panel(codes: Tensor, config: Config) -> Tensor:
-    colours = _class_colours(config, len(codes))
-    if config.multilabel:
-        # Overlapping masks get the mean of their colours.
-        mix, layers = torch.zeros(3, *codes.shape[1:], dtype=torch.int32), (codes == 1).sum(dim=0)
-        for colour, channel in zip(colours, codes, strict=True):
-            mix += colour[:, None, None] * (channel == 1)
-        panel = _painted((mix // layers.clamp(min=1)).to(torch.uint8), layers == 0, DARK)
-        return _painted(panel, _void(codes, config), VOID)
-    no_class = WHITE if config.has_class_axis else DARK
-    return torch.cat([colours, colours.new_tensor([no_class, VOID])]).T[:, codes[0].long()]
+def _label_panel(maps: Tensor, config: Config) -> Tensor:
+    codes, colours = maps.numpy(), _class_colours(config, len(maps)).numpy()
+    if not config.multilabel:
+        table = packed([*colours, WHITE if config.has_class_axis else DARK, VOID])
+        return panel(codes.shape[1:], lambda rows: coloured(codes[0, rows], table.take))
+
+    def mixed(rows: slice) -> np.ndarray:
+        """Overlapping masks get the mean of their colours."""
+        masks = codes[:, rows] == 1
+        layers, mix = masks.sum(axis=0), np.zeros((*masks.shape[1:], 3), np.int32)
+        for colour, mask in zip(colours, masks, strict=True):
+            mix[mask] += colour
+        pixels = np.where(layers > 0, packed(mix // layers.clip(min=1)[..., None]), packed(DARK))
+        return np.where((codes[:, rows] == config.void).all(axis=0), packed(VOID), pixels)
+
+    return panel(codes.shape[1:], mixed)
 
 
 def _class_legend(shown: Sequence[Tensor], config: Config, names: ClassNames | None) -> Legend:
@@ -77,8 +72,9 @@ def _class_legend(shown: Sequence[Tensor], config: Config, names: ClassNames | N
     names = None if names is None else class_name_list(names, len(colours), config.ignore_index)
     areas = torch.zeros(len(colours) + 2, dtype=torch.int64)
     for codes in shown:
-        counts = (codes == 1).sum(dim=(1, 2)) if config.multilabel else codes.flatten().bincount()
-        areas[: len(counts)] += counts
+        for strip in (codes.numpy()[:, rows] for rows in strips(codes.shape[1:])):
+            counts = (strip == 1).sum(axis=(1, 2)) if config.multilabel else np.bincount(*runs(strip))
+            areas[: len(counts)] += torch.from_numpy(counts).long()
     largest = areas[:-2].argsort(descending=True, stable=True)[:_MAX_LEGEND_CLASSES]
     labels = sorted(largest[areas[largest] > 0].tolist())
     legend = [(f"class {label}" if names is None else names[label], tuple(colours[label])) for label in labels]
@@ -86,21 +82,32 @@ def _class_legend(shown: Sequence[Tensor], config: Config, names: ClassNames | N
 
 
 def _error_panel(batch: Batch, block: BlockMeasure) -> Tensor:
-    preds, target, config = batch.preds, batch.target, batch.config
-    predicted, actual = ((codes > 0) & (codes < batch.classes) for codes in (preds, target))
-    wrong = (preds != target) & (predicted | actual | (not batch.labels.start))
-    if config.multilabel:
-        wrong[list(config.unscored_classes)] = False
-    # A background pixel with no class is a miss of class 0.
-    missed, alarm = (wrong & (actual | ~predicted)).any(dim=0), (wrong & predicted).any(dim=0)
-    panel = _painted(filled(WHITE, target), actual.any(dim=0), RIGHT)
-    panel = _painted(panel, _void(target, config), VOID)
-    # The root spreads the small errors, which are the common ones.
-    shades = (block.pixel_errors(batch).nan_to_num(0.0) * wrong).amax(dim=0).float().sqrt()
-    for mask, ramp in ((missed, MISS), (alarm, FALSE_ALARM), (missed & alarm, CONFUSION)):
-        light, dark = torch.tensor(ramp, dtype=torch.float32)[..., None]
-        panel[:, mask] = light.lerp(dark, shades[mask]).round().to(torch.uint8)
-    return panel
+    config, (all_preds, all_target) = batch.config, (side.numpy() for side in batch.maps)
+    all_shades = block.pixel_errors(batch).numpy()
+    grounds = packed([WHITE, RIGHT, VOID])
+    shaded = packed([np.linspace(*ramp, _SHADES).round() for ramp in (MISS, FALSE_ALARM, CONFUSION)])
+
+    def is_object(codes: np.ndarray) -> np.ndarray:
+        return (codes > 0) & (codes < batch.classes)
+
+    def paint(rows: slice) -> np.ndarray:
+        preds, target = (side[:, rows].reshape(len(side), -1) for side in (all_preds, all_target))
+        ground = is_object(target).any(axis=0).view(np.uint8) + (target == config.void).all(axis=0) * np.uint8(2)
+        pixels, wrong = coloured(ground, grounds.take), preds != target
+        if config.multilabel:
+            wrong[list(config.unscored_classes)] = False
+        places = np.flatnonzero(wrong.any(axis=0))
+        predicted, actual = is_object(preds[:, places]), is_object(target[:, places])
+        wrong = wrong[:, places] & (predicted | actual | (not batch.labels.start))
+        # A background pixel with no class is a miss of class 0.
+        kinds = (wrong & (actual | ~predicted)).any(axis=0) + 2 * (wrong & predicted).any(axis=0)
+        shades = (all_shades[:, rows].reshape(len(preds), -1)[:, places] * wrong).max(axis=0)
+        # The root spreads the small errors, which are the common ones.
+        levels = (np.sqrt(shades) * (_SHADES - 1) + 0.5).astype(np.intp)
+        pixels[places] = np.where(kinds > 0, shaded[kinds - 1, levels], pixels[places])
+        return pixels.reshape(-1, all_target.shape[2])
+
+    return panel(all_target.shape[1:], paint)
 
 
 def _error_legend(config: Config) -> Legend:
@@ -129,16 +136,33 @@ _BOUNDARY_LEGEND: Legend = [
 ]
 
 
+def _region_panel(ids: np.ndarray, target: np.ndarray, void: int | None) -> Tensor:
+    regions = np.unique(np.concatenate([np.unique(runs(ids[rows])[0]) for rows in strips(ids.shape)]))
+    colours = packed(palette(len(regions)))
+
+    def paint(rows: slice) -> np.ndarray:
+        pixels = coloured(ids[rows], lambda values: colours[regions.searchsorted(values)])
+        if void is not None:
+            pixels[target[rows] == void] = packed(VOID)
+        return pixels
+
+    return panel(ids.shape, paint)
+
+
 def _region_panels(batch: Batch) -> dict[str, Tensor]:
-    panels, skipped = {}, _void(batch.target, batch.config)
-    for caption, ids in (("Target", batch.target[0]), ("Prediction", batch.preds[0])):
-        regions, places = ids.unique(return_inverse=True)
-        panels[caption] = _painted(palette(len(regions)).T[:, places], skipped, VOID)
-    predicted, actual = (batch.edge_flags()[:, 0] & BETWEEN_LABELS).bool()
-    boundaries = _painted(filled(WHITE, skipped), skipped, VOID)
-    for mask, (_, colour) in zip((actual, predicted, actual & predicted), _BOUNDARY_LEGEND, strict=True):
-        boundaries = _painted(boundaries, mask, colour)
-    return {**panels, "Boundaries": boundaries}
+    (preds, target), void = (side[0].numpy() for side in batch.maps), batch.config.void
+    flags, colours = batch.edge_flags()[:, 0].numpy(), packed([WHITE, *(each for _, each in _BOUNDARY_LEGEND), VOID])
+
+    def boundaries(rows: slice) -> np.ndarray:
+        predicted, actual = flags[:, rows] & BETWEEN_LABELS
+        skipped = 0 if void is None else (target[rows] == void) * np.uint8(4)
+        return coloured(actual + 2 * predicted + skipped, colours.take)
+
+    return {
+        "Target": _region_panel(target, target, void),
+        "Prediction": _region_panel(preds, target, void),
+        "Boundaries": panel(target.shape, boundaries),
+    }
 
 
 def scene_row(scene: Scenes, title: str, config: Config, block: BlockMeasure) -> Row:
@@ -152,10 +176,15 @@ def scene_row(scene: Scenes, title: str, config: Config, block: BlockMeasure) ->
     return Row(list(panels.items()), ", ".join(filter(None, (title, where))), aspect)
 
 
+def _has_void(target: np.ndarray, config: Config) -> bool:
+    found = ((target[:, rows] == config.void).all(axis=0).any() for rows in strips(target.shape[1:]))
+    return config.void is not None and any(found)
+
+
 def legends(scenes: Sequence[Scenes], config: Config, class_names: ClassNames | None) -> dict[str, Legend]:
     """What the colours in the rows of these scenes mean."""
     shown = [codes for scene in scenes for codes in scene.unpadded()[:2]]
-    void: Legend = [("void", VOID)] * any(_void(target, config).any() for target in shown[1::2])
+    void: Legend = [("void", VOID)] * any(_has_void(target.numpy(), config) for target in shown[1::2])
     if config.any_ids:
         return {"Boundary": _BOUNDARY_LEGEND + void}
     return {"Errors": _error_legend(config) + void, "Classes": _class_legend(shown, config, class_names)}

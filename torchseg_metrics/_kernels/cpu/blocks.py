@@ -1,7 +1,7 @@
 """Block errors from each block's short list of classes, so that the class count costs nothing."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +16,11 @@ from torchseg_metrics._kernels.block_rule import (
     WRONG_BLOCKS,
     BlockRule,
     block_rule,
+    scaled,
     severity,
 )
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, signed
-from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit, run_end
 
 _LABEL, _OBJECTS, _MISSED, _FALSE_ALARMS = range(4)
 _severity = inlined(severity)
@@ -37,6 +38,8 @@ class _Grid(NamedTuple):
 def _count_blocks(
     preds: np.ndarray,
     target: np.ndarray,
+    flat_preds: np.ndarray,
+    flat_target: np.ndarray,
     no_class: int,
     height: int,
     width: int,
@@ -65,21 +68,26 @@ def _count_blocks(
             valid = 0
             if right > agreed_until or agreed[left] == no_class:
                 for y in range(top, bottom):
-                    predicted_row, actual_row = preds[y, left:], target[y, left:]
-                    for x in range(right - left):
-                        predicted, actual = np.uint64(predicted_row[x]), np.uint64(actual_row[x])
-                        if actual == void:
-                            continue
-                        for code in (actual, predicted):
-                            if entry_of[code] < first:
-                                entry_of[code] = used
-                                entries[used, _LABEL], entries[used, _OBJECTS] = code, 0
-                                entries[used, _MISSED] = entries[used, _FALSE_ALARMS] = 0
-                                used += 1
-                        valid += 1
-                        entries[np.uint64(entry_of[actual]), _OBJECTS] += 1
-                        entries[np.uint64(entry_of[actual]), _MISSED] += predicted != actual
-                        entries[np.uint64(entry_of[predicted]), _FALSE_ALARMS] += predicted != actual
+                    for start in range(y * columns + left, y * columns + right, LANES):
+                        stop, done = min(start + LANES, y * columns + right), 0
+                        ends = last_of_runs(flat_preds, start, stop) | last_of_runs(flat_target, start, stop)
+                        while ends:
+                            last = lowest_bit(ends)
+                            ends, length, done = ends & (ends - 1), last + 1 - done, last + 1
+                            predicted = np.uint64(flat_preds[np.uint64(start + last)])
+                            actual = np.uint64(flat_target[np.uint64(start + last)])
+                            if actual == void:
+                                continue
+                            for code in (actual, predicted):
+                                if entry_of[code] < first:
+                                    entry_of[code] = used
+                                    entries[used, _LABEL], entries[used, _OBJECTS] = code, 0
+                                    entries[used, _MISSED] = entries[used, _FALSE_ALARMS] = 0
+                                    used += 1
+                            valid += length
+                            entries[np.uint64(entry_of[actual]), _OBJECTS] += length
+                            entries[np.uint64(entry_of[actual]), _MISSED] += length * (predicted != actual)
+                            entries[np.uint64(entry_of[predicted]), _FALSE_ALARMS] += length * (predicted != actual)
             elif agreed[left] != void:
                 valid = (bottom - top) * (right - left)
                 entries[used, _LABEL], entries[used, _OBJECTS] = agreed[left], valid
@@ -183,6 +191,45 @@ def _sum_errors(
     return tile_count
 
 
+@kernel
+def _paint_errors(
+    preds: np.ndarray,
+    target: np.ndarray,
+    labels: tuple[int, int],
+    block: tuple[int, int],
+    blocks: _Grid,
+    tiles: _Grid,
+    split: tuple[int, int],
+    small: BlockRule,
+    big: BlockRule,
+    errors: np.ndarray,
+    shades: np.ndarray,
+) -> None:
+    """``errors`` has room for each code's miss and false alarm in one block. ``labels`` is a range of classes."""
+    for row in range(blocks.pixels.shape[0]):
+        for column in range(blocks.pixels.shape[1]):
+            place, any_error = row * blocks.pixels.shape[1] + column, False
+            for entry in range(blocks.starts[place], blocks.starts[place + 1]):
+                label = signed(blocks.entries[entry, _LABEL])
+                for side in range(2):
+                    errors[label, side] = 0
+                    if not (labels[0] <= label < labels[1] and blocks.entries[entry, _MISSED + side]):
+                        continue
+                    part, y, x, grid, rule = side, row, column, blocks, small
+                    if not _class_counts(tiles, row // split[0], column // split[1], label)[0]:
+                        part, y, x, grid, rule = BACKGROUND_FALSE_ALARM, row // split[0], column // split[1], tiles, big
+                    grade, _ = _grade(part, signed(grid.pixels[y, x]), _class_counts(grid, y, x, label), rule)
+                    if grade:
+                        errors[label, side] = _block_error(part, label, y, x, grade, grid, tiles, split, rule)
+                        any_error = True
+            if not any_error:
+                continue
+            for y in range(row * block[0], min((row + 1) * block[0], target.shape[0])):
+                for x in range(column * block[1], min((column + 1) * block[1], target.shape[1])):
+                    if preds[y, x] != target[y, x]:
+                        shades[y, x] = max(errors[target[y, x], 0], errors[preds[y, x], 1])
+
+
 def _counted(preds: np.ndarray, target: np.ndarray, classes: int, block: Sequence[int]) -> _Grid:
     rows, columns = -(-target.shape[0] // block[0]), -(-target.shape[1] // block[1])
     most_entries = min(rows * columns * (classes + 1), 2 * target.size)
@@ -192,31 +239,57 @@ def _counted(preds: np.ndarray, target: np.ndarray, classes: int, block: Sequenc
         np.empty((most_entries, 4), np.int32),
     )
     agreed, entry_of = np.empty_like(target[0]), np.full(classes + 1, -1, np.int64)
-    _count_blocks(preds, target, target.dtype.type(classes), *block, agreed, entry_of, grid)
+    _count_blocks(
+        preds, target, preds.ravel(), target.ravel(), target.dtype.type(classes), *block, agreed, entry_of, grid
+    )
     return grid
 
 
-def block_sums(
+def _each_image(
+    work: Callable[..., None],
     preds: Tensor,
     target: Tensor,
     classes: int,
-    first_class: int,
     foreground_block: Sequence[int],
     background_block: Sequence[int],
     noise_ratio: float,
     exponent: float,
-) -> Tensor:
-    predicted, actual, sizes = preds.numpy(), target.numpy(), (foreground_block, background_block)
+    scales: Tensor | None,
+    max_scale: int,
+) -> None:
+    """Call ``work`` with each image's number and foreground block, its two grids, their ratio and their rules."""
+    predicted, actual = preds.numpy(), target.numpy()
+    steps = [max_scale] * len(actual) if scales is None else scales.tolist()
     split = background_block[0] // foreground_block[0], background_block[1] // foreground_block[1]
-    rules = [block_rule(height * width, noise_ratio, exponent) for height, width in sizes]
-    sums = np.zeros((len(actual), 3, 3, classes + 1), np.int64)
 
     def task(image: int) -> None:
+        sizes = scaled(foreground_block, steps[image]), scaled(background_block, steps[image])
         grids = [_counted(predicted[image], actual[image], classes, block) for block in sizes]
-        tile_count = _sum_errors(*grids, split, *rules, sums[image])
-        sums[image, BLOCKS, BACKGROUND_FALSE_ALARM] += tile_count
+        work(image, sizes[0], *grids, split, *(block_rule(h * w, noise_ratio, exponent) for h, w in sizes))
 
     in_parallel(task, range(len(actual)), actual.size)
+
+
+def block_sums(preds: Tensor, target: Tensor, classes: int, first_class: int, *options: Any) -> Tensor:
+    sums = np.zeros((len(target), 3, 3, classes + 1), np.int64)
+
+    def add(image: int, _: tuple[int, int], *counted: Any) -> None:
+        tile_count = _sum_errors(*counted, sums[image])
+        sums[image, BLOCKS, BACKGROUND_FALSE_ALARM] += tile_count
+
+    _each_image(add, preds, target, classes, *options)
     sums[:, BLOCKS, :BACKGROUND_FALSE_ALARM] = sums[:, BLOCKS, MISS, None]
     sums[..., :first_class] = 0
     return torch.from_numpy(sums[..., :classes].copy())
+
+
+def block_shades(preds: Tensor, target: Tensor, classes: int, first_class: int, *options: Any) -> Tensor:
+    # NumPy's zeros take memory only where they are written to.
+    predicted, actual, shades = preds.numpy(), target.numpy(), np.zeros(target.shape, np.float32)
+
+    def paint(image: int, *counted: Any) -> None:
+        errors = np.zeros((classes + 1, 2), np.float32)
+        _paint_errors(predicted[image], actual[image], (first_class, classes), *counted, errors, shades[image])
+
+    _each_image(paint, preds, target, classes, *options)
+    return torch.from_numpy(shades)

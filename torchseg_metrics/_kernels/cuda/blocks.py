@@ -207,6 +207,8 @@ def _sum_blocks(
     preds: Pointer,
     target: Pointer,
     table: Pointer,
+    scales: Pointer,
+    scale: tl.int32,
     copies: tl.int32,
     classes: tl.int32,
     first_class: tl.int32,
@@ -237,7 +239,8 @@ def _sum_blocks(
         _rule(tile, shared, tile_scale, tile_cutoff),
     )
 
-    label = first_class
+    # A launch serves the images of one scale, or with a scale of 0 all of them.
+    label = tl.where(tl.load(scales + image, scale > 0, other=0) == scale, first_class, classes)
     while label < classes:
         in_tile, following = _count_tile(maps, label, top, left, tile)
         valid, objects, missed, alarms = in_tile
@@ -271,36 +274,42 @@ def block_sums(
     background_block: Sequence[int],
     noise_ratio: float,
     exponent: float,
+    scales: Tensor | None,
+    max_scale: int,
 ) -> Tensor:
     images, height, width = target.shape
-    small, big = (layout.block_rule(h * w, noise_ratio, exponent) for h, w in (foreground_block, background_block))
-    down, across = ceil_div(height, background_block[0]), ceil_div(width, background_block[1])
     table = counter_copies(target, 3, 3, classes + 1)
-    launch(
-        _sum_blocks,
-        images * down * across,
-        preds,
-        target,
-        table,
-        table.shape[1],
-        classes,
-        first_class,
-        height,
-        width,
-        down,
-        across,
-        *foreground_block,
-        *background_block,
-        small.top,
-        small.bottom,
-        float(exponent),
-        small.scale,
-        small.cutoff,
-        big.scale,
-        big.cutoff,
-        num_warps=1,
-        enable_fp_fusion=False,
-    )
+    # The host cannot know which scales occur, so each gets a launch.
+    for scale in range(max_scale if scales is None else 1, max_scale + 1):
+        block, tile = layout.scaled(foreground_block, scale), layout.scaled(background_block, scale)
+        small, big = (layout.block_rule(h * w, noise_ratio, exponent) for h, w in (block, tile))
+        down, across = ceil_div(height, tile[0]), ceil_div(width, tile[1])
+        launch(
+            _sum_blocks,
+            images * down * across,
+            preds,
+            target,
+            table,
+            *((table, 0) if scales is None else (scales, scale)),
+            table.shape[1],
+            classes,
+            first_class,
+            height,
+            width,
+            down,
+            across,
+            *block,
+            *tile,
+            small.top,
+            small.bottom,
+            float(exponent),
+            small.scale,
+            small.cutoff,
+            big.scale,
+            big.cutoff,
+            num_warps=1,
+            enable_fp_fusion=False,
+        )
     # A tile counts as background for every class in the last column, and its own classes take that back.
     own, common = table.sum(dim=1).split(classes, dim=-1)
     sums = own + common

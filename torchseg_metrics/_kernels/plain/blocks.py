@@ -1,6 +1,6 @@
 """The block error of every block: partition, enhancement (eqs. 13-14) and correlation (eqs. 15-16)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchseg_metrics._kernels.block_rule import ERROR_UNIT, BlockRule, block_rule, severity
+from torchseg_metrics._kernels.block_rule import ERROR_UNIT, BlockRule, block_rule, scaled, severity
 from torchseg_metrics._kernels.dispatch import primitive
 from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics._kernels.plain.labels import classes_in
@@ -77,6 +77,13 @@ def block_errors(
     )
 
 
+def _by_scale(scales: Tensor | None, max_scale: int) -> Iterator[tuple[Tensor | slice, int]]:
+    """The images that have each scale."""
+    if scales is None:
+        return iter([(slice(None), max_scale)])
+    return ((scales == scale, scale) for scale in scales.unique().tolist())
+
+
 @primitive
 def block_sums(
     preds: Tensor,
@@ -87,22 +94,62 @@ def block_sums(
     background_block: Sequence[int],
     noise_ratio: float,
     exponent: float,
+    scales: Tensor | None,
+    max_scale: int,
 ) -> Tensor:
     """int64 (N, 3, 3, classes): [ERROR_SUM, BLOCKS, WRONG_BLOCKS] of each part, 0 below ``first_class``.
 
-    ERROR_SUM adds up each block's ME, rounded to a whole number of ERROR_UNITs.
+    ERROR_SUM adds up each block's ME, rounded to a whole number of ERROR_UNITs. Both block sizes are multiplied by
+    each image's entry in the int64 ``scales``, which is 1 to ``max_scale``, or without those by ``max_scale``.
     """
     sums = preds.new_zeros(len(preds), 3, 3, classes, dtype=torch.int64)
-    valid = target != classes + 1
-    # -1 stands for every class that is in neither map.
-    for label in (-1, *classes_in(preds, target, first_class, classes)):
-        columns = slice(first_class, None) if label < 0 else slice(label, label + 1)
-        ours, theirs = (labels == label if label >= 0 else torch.zeros_like(valid) for labels in (preds, target))
-        parts = block_errors(ours, theirs, valid, foreground_block, background_block, noise_ratio, exponent)
-        for index, part in enumerate(parts):
-            per_block = [(part.error / ERROR_UNIT + 0.5).long(), part.exists, part.wrong_pixels > 0]
-            sums[:, :, index, columns] = torch.stack(per_block, dim=1).sum(dim=(2, 3))[..., None]
+    for images, scale in _by_scale(scales, max_scale):
+        rule = scaled(foreground_block, scale), scaled(background_block, scale), noise_ratio, exponent
+        maps, own = (preds[images], target[images]), sums[images]
+        valid = maps[1] != classes + 1
+        # -1 stands for every class that is in neither map.
+        for label in (-1, *classes_in(*maps, first_class, classes)):
+            columns = slice(first_class, None) if label < 0 else slice(label, label + 1)
+            ours, theirs = (labels == label if label >= 0 else torch.zeros_like(valid) for labels in maps)
+            for index, part in enumerate(block_errors(ours, theirs, valid, *rule)):
+                per_block = [(part.error / ERROR_UNIT + 0.5).long(), part.exists, part.wrong_pixels > 0]
+                own[:, :, index, columns] = torch.stack(per_block, dim=1).sum(dim=(2, 3))[..., None]
+        sums[images] = own
     return sums
+
+
+@primitive
+def block_shades(
+    preds: Tensor,
+    target: Tensor,
+    classes: int,
+    first_class: int,
+    foreground_block: Sequence[int],
+    background_block: Sequence[int],
+    noise_ratio: float,
+    exponent: float,
+    scales: Tensor | None,
+    max_scale: int,
+) -> Tensor:
+    """float32 (N, H, W): on each wrong pixel the larger ME of its two classes' blocks, and 0 elsewhere.
+
+    The arguments are those of ``block_sums``.
+    """
+    shades = preds.new_zeros(preds.shape, dtype=torch.float32)
+    for images, scale in _by_scale(scales, max_scale):
+        blocks = scaled(foreground_block, scale), scaled(background_block, scale)
+        maps, own = (preds[images], target[images]), shades[images]
+        image, y, x = (maps[0] != maps[1]).nonzero(as_tuple=True)
+        predicted, actual, valid = maps[0][image, y, x], maps[1][image, y, x], maps[1] != classes + 1
+        block, tile = ((image, y // height, x // width) for height, width in blocks)
+        errors = torch.zeros_like(image, dtype=torch.float32)
+        for label in classes_in(*maps, first_class, classes):
+            masks = maps[0] == label, maps[1] == label, valid
+            miss, inside, outside = block_errors(*masks, *blocks, noise_ratio, exponent)
+            alarm = (inside.error[block] + outside.error[tile]) * (predicted == label)
+            errors = errors.maximum(miss.error[block].where(actual == label, alarm).float())
+        shades[images] = own.index_put_((image, y, x), errors)
+    return shades
 
 
 @torch.library.register_fake("torchseg_metrics::block_sums")

@@ -32,7 +32,7 @@ def html_text(report: "Report") -> str:
         report=report,
         charts=charts,
         how_read=wording.how_read(report.settings),
-        lacking_intervals=wording.lacking_intervals(report),
+        summary_notes=wording.lacking_intervals(report) + [wording.RELATIVE] * bool(report.relative),
         shown_chart=ranked_by if ranked_by in charts else next(iter(charts), None),
         ranked_by=ranked_by,
         pictures=_pictures(report, ranked_by),
