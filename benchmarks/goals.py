@@ -54,6 +54,7 @@ VOI = side("scikit-image VOI", peers.skimage_voi)
 READ = side("reading the inputs", peers.read_inputs)
 OPENCV = {"boundary_f1": peers.opencv_boundary_f1, "boundary_iou": peers.opencv_boundary_iou}
 ANY_IDS = our("variation_of_information", ", ids unknown", num_classes=None)
+EVERY_PIXEL = our("hosur", ", scale 1", scale=1)  # as its peer reads
 LOGITS = ("logits float32", "logits bfloat16")
 
 EVERYWHERE = [
@@ -70,8 +71,8 @@ GOALS = {
         Goal(our("suite"), "objects", CHECKED_JACCARD, 1),
         Goal(our("block_error"), "street", JACCARD, 2.5),
         Goal(our("block_error"), "objects", JACCARD, 1),
-        Goal(our("hosur"), "street", HOG, 10),
-        Goal(our("hosur"), "objects", HOG, 10),
+        Goal(EVERY_PIXEL, "street", HOG, 10),
+        Goal(EVERY_PIXEL, "objects", HOG, 10),
         Goal(our("iou"), "street", JACCARD, 12),
         Goal(our("iou"), "objects", JACCARD, 2.5),
         *(Goal(our("iou"), name, side("torch.argmax", peers.argmax), 15) for name in LOGITS),

@@ -44,7 +44,7 @@ def _cases() -> dict[str, _Case]:
     partitions = [key for key in DEFAULT_KEYS if MEASURES[key].reads == "ids"]
     return {
         "logits": _Case(logits, labels, {"num_classes": 7, "ignore_index": 255}),
-        "binary": _Case((preds % 2) * 0.6 + 0.2, target % 2, {}),
+        "binary": _Case((preds % 2) * 0.6 + 0.2, target % 2, {"scale": 2}),
         "volume": _Case(*voxels[:2], {"num_classes": 4, "spatial_dims": 3, "spacing": (2.5, 0.7, 0.7)}),
         "any ids": _Case(preds << 40, -target, {"metrics": partitions}),
     }
