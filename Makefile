@@ -3,6 +3,8 @@ BIN ?= .venv/bin
 READY ?= .venv/ready
 # The GPU targets install nothing: without .venv they use the machine's own Python and torch.
 GPU_PYTHON ?= $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
+# Their own pins would hold NumPy and other packages back. What they need is in the dev extra.
+PINNING_PEERS = cityscapesscripts
 
 .PHONY: demo test test-gpu lint docs bench bench-gpu cuda
 
@@ -36,4 +38,5 @@ cuda:
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable ".[dev]"
+	.venv/bin/pip install --quiet --no-deps $(PINNING_PEERS)
 	touch $@

@@ -8,8 +8,9 @@ nav:
   - measures.md
   - inputs.md
   - training.md
-  - devices.md
   - command-line.md
+  - benchmarks.md
+  - devices.md
   - own-measures.md
   - migrating.md
   - evidence.md

@@ -1,7 +1,8 @@
-"""``python -m benchmarks [SECTION ...] [--device cuda] [--threads N] [--only TEXT]``"""
+"""``python -m benchmarks [SECTION ...] [--device cuda] [--threads N] [--only PATTERN]``"""
 
 import argparse
 import platform
+import re
 import warnings
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int, help="by default one, and then all")
-    parser.add_argument("--only", default="", help="only the goals and workloads whose name holds this text")
+    parser.add_argument("--only", default="", help="only the goals and workloads whose name matches this pattern")
     arguments = parser.parse_args()
     device, on_cpu = arguments.device, arguments.device == "cpu"
     if unknown := set(arguments.sections) - set(SECTIONS):
@@ -37,7 +38,7 @@ def main() -> None:
     if not on_cpu and not torch.cuda.is_available():
         parser.error("there is no CUDA device")
     sections = arguments.sections or (SECTIONS if on_cpu else GPU_SECTIONS)
-    names = [name for name in NAMES if arguments.only in name]
+    names = [name for name in NAMES if re.search(arguments.only, name)]
     warnings.filterwarnings("ignore", module="monai")
 
     print(f"# {hardware(device)}, torch {torch.__version__}, {'real' if masks.REAL else 'generated'} masks")

@@ -1,5 +1,6 @@
 """Each speed goal, as a ratio of two times from one run."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -36,8 +37,8 @@ def our(key: str, note: str = "", **changes: object) -> Side:
     return side(key + note, partial(ours.update, key, **changes))
 
 
-def usual_suite(base: str) -> Side:
-    return side(f"suite on {base}", lambda workload: ours.update("suite", load(base, workload.target.device.type)))
+def usual(base: str, key: str = "suite") -> Side:
+    return side(f"{key} on {base}", lambda workload: ours.update(key, load(base, workload.target.device.type)))
 
 
 def time_limit(name: str, milliseconds: float) -> Side:
@@ -56,11 +57,20 @@ OPENCV = {"boundary_f1": peers.opencv_boundary_f1, "boundary_iou": peers.opencv_
 ANY_IDS = our("variation_of_information", ", ids unknown", num_classes=None)
 EVERY_PIXEL = our("hosur", ", scale 1", scale=1)  # as its peer reads
 LOGITS = ("logits float32", "logits bfloat16")
+BY_AREA = side("hd95 and surface_dice, by area", partial(ours.together, ["hd95", "surface_dice"], area_weighted=True))
+ENLARGED = side("interpolate and argmax", peers.enlarged_argmax)
+MAPPED = [
+    (side("cityscapes", partial(ours.protocol, "cityscapes")), "label ids"),
+    (our("iou", ", mapped"), "label ids"),
+    (our("iou", ", two maps", pred_map={label: label for label in range(19)}), "label ids"),
+    (our("iou", ", groups", groups={"flat": (0, 1), "ground": (0, 1, 9), "moving": range(11, 19)}), "street"),
+]
 
 EVERYWHERE = [
+    *(Goal(own, name, usual("street", "iou"), 1 / 1.3) for own, name in MAPPED),
     *(Goal(our(key, ", 150 classes", num_classes=150), "street", our(key), 1 / 2) for key in ("block_error", "iou")),
-    *(Goal(our("suite"), f"{base}: noise", usual_suite(base), 1 / 10) for base in ("street", "objects")),
-    *(Goal(our("suite"), f"{base}: upside down", usual_suite(base), 1 / 3) for base in ("street", "objects")),
+    *(Goal(our("suite"), f"{base}: noise", usual(base), 1 / 10) for base in ("street", "objects")),
+    *(Goal(our("suite"), f"{base}: upside down", usual(base), 1 / 3) for base in ("street", "objects")),
     Goal(our("iou"), "small 1", JACCARD, 1),
     Goal(our("iou"), "small 1", CHECKED_JACCARD, 1),
     Goal(our("suite"), "small 1", time_limit("an image", 5), 1),
@@ -76,6 +86,13 @@ GOALS = {
         Goal(our("iou"), "street", JACCARD, 12),
         Goal(our("iou"), "objects", JACCARD, 2.5),
         *(Goal(our("iou"), name, side("torch.argmax", peers.argmax), 15) for name in LOGITS),
+        Goal(our("iou"), "coarse", ENLARGED, 20),
+        Goal(our("iou"), "coarse, random", ENLARGED, 4),
+        Goal(our("confusion_matrix"), "street", side("torchmetrics', no checks", peers.confusion_matrix), 15),
+        *(
+            Goal(BY_AREA, name, side("surface-distance", peers.surface_distance_both), ratio)
+            for name, ratio in (("spine", 25), ("lesion", 10))
+        ),
         Goal(ANY_IDS, "street", VOI, 8),
         *(
             Goal(our("hd95"), name, FASTEST_HD95, ratio)
@@ -129,7 +146,7 @@ def _goal_row(goal: Goal, device: str) -> list[str]:
 def against_peers(device: str, only: str) -> None:
     """The goals that compare two calls."""
     header = ["`update()`", "Input", "Against", "Ours, ms", "Theirs, ms", "Times faster", "Goal", "Met"]
-    goals = (goal for goal in GOALS[device] if only in f"{goal.ours.name} {goal.workload}")
+    goals = (goal for goal in GOALS[device] if re.search(only, f"{goal.ours.name} {goal.workload}"))
     print_table("Goals", header, (_goal_row(goal, device) for goal in goals))
 
 

@@ -1,6 +1,7 @@
 """Label maps to time on: the public ones if they are there, and otherwise generated ones of like structure."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +89,23 @@ def many(count: int) -> tuple[Tensor, Tensor]:
         return with_warped_copy([regions((512, 512), 20, 150, n) for n in range(count)])
     scenes = [interpolate(scene[None, None].byte(), (512, 512))[0, 0] for scene in _pngs("ade20k/gt", count)]
     return with_warped_copy([(scene - 1).long() for scene in scenes])  # 0 is void, and wraps to 255
+
+
+def lesion() -> tuple[Tensor, Tensor]:
+    """One 176x240x256 bool volume, with many small objects."""
+    if not REAL:
+        return with_warped_copy([_smooth((176, 240, 256), 40, 0) > 1.8], pixels=1)
+    preds, target = (side > 0.5 for side in _volumes("lesion_metricsreloaded", "CorrectLesion_0007_01"))
+    return preds, target
+
+
+def _volumes(folder: str, name: str) -> Iterator[Tensor]:
+    import nibabel
+
+    for side in ("pred", "gt"):
+        yield torch.from_numpy(np.ascontiguousarray(nibabel.load(DATA / folder / side / f"{name}.nii.gz").dataobj))[
+            None
+        ]
 
 
 def spine() -> tuple[Tensor, Tensor]:

@@ -32,3 +32,13 @@ def forward(key: str, workload: Workload) -> Call:
 def function(key: str, workload: Workload) -> Call:
     score = partial(functional.hausdorff_distance, percentile=95) if key == "hd95" else getattr(functional, key)
     return partial(score, workload.preds, workload.target, **workload.options)
+
+
+def together(keys: list[str], workload: Workload, **changes: Any) -> Call:
+    suite = SegmentationSuite(keys, **(workload.options | changes)).to(workload.tensors[0].device)
+    return partial(suite.update, workload.preds, workload.target)
+
+
+def protocol(name: str, workload: Workload) -> Call:
+    suite = SegmentationSuite.from_protocol(name).to(workload.tensors[0].device)
+    return partial(suite.update, workload.preds, workload.target)

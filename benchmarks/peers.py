@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from benchmarks.measuring import Call
 from benchmarks.workloads import Workload
@@ -27,6 +28,17 @@ def jaccard(workload: Workload, validate_args: bool = False) -> Call:
     ignore_index = workload.options.get("ignore_index")
     metric = MulticlassJaccardIndex(workload.classes, ignore_index=ignore_index, validate_args=validate_args)
     return partial(metric.to(workload.target.device).update, workload.preds, workload.target)
+
+
+def confusion_matrix(workload: Workload) -> Call:
+    from torchmetrics.classification import MulticlassConfusionMatrix
+
+    metric = MulticlassConfusionMatrix(workload.classes, workload.options.get("ignore_index"), validate_args=False)
+    return partial(metric.to(workload.target.device).update, workload.preds, workload.target)
+
+
+def enlarged_argmax(workload: Workload) -> Call:
+    return lambda: interpolate(workload.preds, workload.target.shape[1:], mode="bilinear").argmax(dim=1)
 
 
 def argmax(workload: Workload) -> Call:
@@ -83,6 +95,17 @@ def surface_distance_hd95(workload: Workload) -> Call:
     # It fails on an empty mask under NumPy 2, so it is spared those classes.
     masks, spacing = list(_class_masks(workload, needed_in=2)), workload.options.get("spacing", (1, 1))
     return lambda: [compute_robust_hausdorff(compute_surface_distances(b, a, spacing), 95) for a, b in masks]
+
+
+def surface_distance_both(workload: Workload) -> Call:
+    import surface_distance as peer
+
+    def both(preds: np.ndarray, target: np.ndarray) -> tuple[float, float]:
+        distances = peer.compute_surface_distances(target, preds, workload.options["spacing"])
+        return peer.compute_robust_hausdorff(distances, 95), peer.compute_surface_dice_at_tolerance(distances, 2)
+
+    masks = list(_class_masks(workload, needed_in=2))
+    return lambda: [both(*pair) for pair in masks]
 
 
 def scipy_transforms(workload: Workload) -> Call:

@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import avg_pool2d, interpolate
 
 from benchmarks import masks
+from torchseg_metrics.protocols import PROTOCOLS
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,28 @@ def _logits(scale: int, dtype: torch.dtype, layout: torch.memory_format = torch.
     return replace(street, preds=scores.uniform_(-4, 4).scatter_(1, street.preds[:, None], 8.0))
 
 
+def _lesion(_: int) -> Workload:
+    return Workload(*masks.lesion(), {"spatial_dims": 3, "spacing": (1.0, 1.0, 1.0)})
+
+
+def _coarse(scale: int, *, is_random: bool = False) -> Workload:
+    """Smooth scores at a quarter of the size, as SegFormer's."""
+    many = _many(scale)
+    scores = torch.randn(len(many.preds), 150, 128, 128)
+    if not is_random:
+        winners = torch.zeros_like(scores).scatter_(1, many.preds[:, None, ::4, ::4] % 255, 8.0)
+        scores = interpolate(scores[..., :8, :8], (128, 128), mode="bilinear") + avg_pool2d(winners, 5, 1, 2)
+    return Workload(scores, many.target, many.options | {"resize": True})
+
+
+def _label_ids(scale: int) -> Workload:
+    """Street, with the target as Cityscapes stores it."""
+    street, table = _street(scale), PROTOCOLS["cityscapes"].options["target_map"]
+    stored = torch.zeros(256, dtype=torch.int64)
+    stored[:19] = torch.tensor([id_ for id_, label in table.items() if label is not None])
+    return Workload(street.preds, stored[street.target], {"num_classes": 19, "target_map": table})
+
+
 def _small(count: int) -> Workload:
     return Workload(*(interpolate(x[:, None].byte(), (128, 128))[:, 0].long() for x in masks.objects(count)), {})
 
@@ -115,8 +138,12 @@ USUAL = BASES | {
     "logits bfloat16": lambda scale: _logits(scale, torch.bfloat16),
     "small 1": lambda _: _small(1),
     "small 8": lambda _: _small(8),
+    "lesion": _lesion,
+    "coarse": _coarse,
+    "label ids": _label_ids,
 }
 UNUSUAL: dict[str, Callable[[int], Workload]] = {
+    "coarse, random": lambda scale: _coarse(scale, is_random=True),
     "odd size": lambda scale: _changed(_street(scale), lambda x: x[:, 7:1004, 11:1944].contiguous()),
     "uint8": lambda scale: _changed(_street(scale), Tensor.byte),
     "bool": lambda scale: _changed(_objects(scale), Tensor.bool),

@@ -43,5 +43,5 @@ def registered():
     from torchseg_metrics.metrics import MEASURES, METRICS
 
     yield register(FBeta), register(Kappa), register(FBeta(beta=2), "f2")
-    for key in ("f_beta", "kappa", "f2"):
+    for key in ("own_f", "own_kappa", "f2"):
         del MEASURES[key], METRICS[key]

@@ -6,6 +6,8 @@ from torch.nn.functional import interpolate
 
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics import backend
+from torchseg_metrics._kernels.plain.labels import label_table
+from torchseg_metrics._kernels.plain.resizing import resized
 
 SIZES = [
     (1, 1),
@@ -50,7 +52,9 @@ def case(request):
     target[1][labels(size, 4, "blobs")[0] == 0] = -1
     target[1][torch.rand(size) < 0.02] = -1
     target[2, size[0] // 2 :] = target[2, ..., -2:] = -1
-    preds, target, _ = agree(kernels.encode_labels, preds, target, classes, -1)
+    preds, target, _ = agree(
+        kernels.encode_labels, preds, target, classes, *[label_table(classes, {-1: classes + 1})] * 2
+    )
     return preds, target, classes, used
 
 
@@ -63,6 +67,7 @@ def test_counts(case):
     preds, target, classes, _ = case
     agree(kernels.image_extents, target, classes + 1)
     agree(kernels.class_counts, preds, target, classes)
+    agree(kernels.joint_counts, preds, target, [label % 3 for label in range(classes + 1)])
     agree(kernels.partition_sums, preds, target, classes, classes + 1, None)
     agree(kernels.partition_sums, preds.long() << 40, -target.long(), None, None, 0)
 
@@ -78,8 +83,48 @@ def test_surfaces(case):
         values, offsets = agree(
             kernels.nearest_distances, preds, target, flags, spacing, groups, first, tidy=sorted_segments
         )
-        agree(kernels.segment_totals, values, offsets, torch.rand(len(offsets) - 1, dtype=torch.float64) * 4)
+        agree(kernels.segment_totals, values, offsets, torch.rand(len(offsets) - 1, dtype=torch.float64) * 4, None)
         agree(kernels.order_statistics, values, offsets, (offsets.diff() * torch.rand(len(offsets) - 1)).long())
+
+
+def sorted_elements(result):
+    values, offsets, weights = result
+    return sorted_segments((values, offsets)), sorted_segments((values + weights, offsets))
+
+
+def test_surface_elements(case):
+    *maps, classes, used = case
+    dims = maps[0].ndim - 1
+    maps = [torch.nn.functional.pad(labels, [1, 1] * dims, value=classes + 1) for labels in maps]
+    areas = torch.randint(1, 2**30, (3, 2**2**dims), dtype=torch.int32)
+    spacing = torch.rand(3, dims, dtype=torch.float64) * 3 + 0.1
+    values, offsets, weights = agree(
+        kernels.element_distances, *maps, areas, spacing, used, used % 2, tidy=sorted_elements
+    )
+    limits = torch.full((len(offsets) - 1,), torch.inf, dtype=torch.float64)
+    agree(kernels.segment_totals, values, offsets, torch.rand_like(limits) * 4, weights)
+    whole = kernels.segment_totals(values, offsets, limits, weights)[1]
+    for share in (0, 0.37, 1):
+        agree(kernels.weighted_quantiles, values, offsets, (whole.double() * share).long().clamp(min=1), weights)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [((9, 11), (36, 44)), ((5, 7), (61, 23)), ((1, 1), (3, 4)), ((20, 9), (7, 9)), ((3, 4, 5), (7, 16, 11))],
+)
+def test_resized_scores_have_the_best_label_but_for_rounding(old, new, dtype, align_corners):
+    torch.manual_seed(0)
+    scores = torch.randn(2, 21, *old).to(dtype)
+    scores[0, 3] += 2
+    scores[:, 5], scores[1, 7] = -torch.inf, scores[1, 6]
+    large = resized(scores.double(), new, align_corners)
+    for name in ("auto", "torch"):
+        with backend(name):
+            labels = kernels.resized_argmax(scores.movedim(1, -1).contiguous().movedim(-1, 1), new, align_corners, -2)
+        assert (large.amax(dim=1) - large.gather(1, labels[:, None].long())[:, 0]).max() < 1e-5
+        assert not (labels[1] == 7).any()  # The first of equals wins.
 
 
 def test_two_dimensional_primitives(case):
@@ -137,6 +182,9 @@ def test_scores(dtype, channels):
 def test_encoding_counts_and_masks_bad_labels(dtype):
     torch.manual_seed(0)
     preds, target = torch.randint(-2, 7, (2, 9, 50)).to(dtype), torch.randint(-2, 7, (6, 9, 50)).to(dtype)
-    for ignore_index in (None, 1, 255, -1):
-        agree(kernels.encode_labels, preds, target, 4, ignore_index)
-        agree(kernels.encode_labels, preds[:1].expand_as(preds).mT, target.mT, 4, ignore_index)
+    rules = [(4, {}), (4, {1: 5}), (4, {255: 5}), (4, {-1: 5}), (4, {-2: 5, 2: 5}), (0, {-1: 0, 0: 3, 5: 5, 65535: 1})]
+    tables = [label_table(*rule) for rule in rules]
+    for pair in zip(tables * 2, tables + tables[::-1], strict=True):
+        agree(kernels.encode_labels, preds, target, 4, *pair)
+        agree(kernels.encode_labels, preds[:1].expand_as(preds).mT, target.mT, 4, *pair)
+        agree(kernels.encode_labels, preds.repeat_interleave(41, dim=2), target.repeat_interleave(41, dim=2), 4, *pair)

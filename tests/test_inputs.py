@@ -404,7 +404,7 @@ def test_bad_spacing_is_refused(spacing):
 
 @pytest.mark.parametrize(
     "options",
-    [{"threshold": 1.5}, {"spatial_dims": 0}, {"num_classes": 0}, {"pool": "batch"}, {"average": "micro"}],
+    [{"threshold": 1.5}, {"spatial_dims": 0}, {"num_classes": 0}, {"pool": "batch"}, {"average": "samples"}],
     ids=str,
 )
 def test_bad_options_are_refused_by_name(options):

@@ -172,8 +172,8 @@ def test_instances_keep_their_options_and_their_state(wrap):
     ("changes", "message"),
     [
         ({"second": []}, "lengths are {'first': 1, 'second': 0"),
-        ({"first": [box(4).numpy()]}, "torch.as_tensor"),
-        ({"target": box(4)[None].numpy()}, "target must be a tensor"),
+        ({"first": [box(4).tolist()]}, "torch.as_tensor"),
+        ({"target": {"masks": box(4)}}, "target must be a tensor"),
         ({"target": [box(4).expand(3, -1, -1)]}, "multi_reference=True"),
         ({"first": [box(4) * 5], "metrics": ["iou"]}, "num_classes"),
         ({"metrics": ["hosr"]}, "must be one of.*'hosur'"),

@@ -14,6 +14,7 @@ from tests.metrics.batches import OPTIONS, batch, same
 
 PACKAGE = Path(torchseg_metrics.__file__).parent
 LAYERS = [
+    "protocols",
     "_kernels",
     "_inputs",
     "features",

@@ -46,6 +46,17 @@ def _cases() -> dict[str, _Case]:
         "logits": _Case(logits, labels, {"num_classes": 7, "ignore_index": 255}),
         "binary": _Case((preds % 2) * 0.6 + 0.2, target % 2, {"scale": 2}),
         "volume": _Case(*voxels[:2], {"num_classes": 4, "spatial_dims": 3, "spacing": (2.5, 0.7, 0.7)}),
+        "groups": _Case(
+            (logits * torch.arange(2.0, 9.0, device="cpu").sqrt()[:, None, None])[..., ::2, ::3],
+            target * 10,
+            {
+                "metrics": ["iou", "hd95", "surface_dice"],
+                "groups": {"odd": (1, 3, 5), "high": (4, 5, 6)},
+                "target_map": {10 * label: label for label in range(7)},
+                "area_weighted": True,
+                "resize": True,
+            },
+        ),
         "any ids": _Case(preds << 40, -target, {"metrics": partitions}),
     }
 

@@ -4,9 +4,10 @@ import atexit
 import gc
 import io
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -14,8 +15,15 @@ import typer
 from typer import Argument, Option
 
 from torchseg_metrics import __version__
+from torchseg_metrics.protocols import PROTOCOLS
 
 T = TypeVar("T")
+
+_LISTS: dict[str, Callable[[str], Any]] = {
+    "metrics": str,
+    **dict.fromkeys(("labels", "ignore_index", "pred_background", "target_background"), int),
+    **dict.fromkeys(("spacing", "tolerance"), float),
+}
 
 app = typer.Typer(
     help="Score saved segmentation masks against their targets.",
@@ -32,7 +40,27 @@ def _option(panel: str, text: str, *names: str, **settings: Any) -> Any:
 
 Pred = Annotated[Path, Argument(metavar="PRED", help="A folder of predicted masks, or one file.")]
 Target = Annotated[Path, Argument(metavar="TARGET", help="A folder of true masks, or one file.")]
-IgnoreIndex = Annotated[int | None, _option("Reading", "The targets' value for pixels to skip.", metavar="ID")]
+IgnoreIndex = Annotated[
+    str | None, _option("Reading", "The targets' value, or values, for pixels to skip.", metavar="IDS")
+]
+Protocol = Annotated[
+    str | None, _option("Scoring", f"A benchmark's conventions: {', '.join(PROTOCOLS)}.", metavar="NAME")
+]
+TargetMap = Annotated[
+    str | None, _option("Reading", "Each stored id's class, as in 7=0,8=1,3=void, or a file of these.", metavar="MAP")
+]
+PredMap = Annotated[str | None, _option("Reading", "The same for the predictions.", metavar="MAP")]
+Set = Annotated[
+    list[str] | None,
+    _option(
+        "Scoring",
+        "One measure's option, such as hd95.one_empty=374. Repeat it for more.",
+        "--set",
+        metavar="KEY.OPTION=VALUE",
+    ),
+]
+AreaWeighted = Annotated[bool, _option("Scoring", "Weigh surfaces by area, as KiTS and BraTS do.", "--area-weighted")]
+Pool = Annotated[str | None, _option("Scoring", "dataset or image, for the measures of pixel counts.", metavar="HOW")]
 PredPrefix = Annotated[str, _option("Pairing", "The beginning of the predictions' names.", metavar="TEXT")]
 TargetPrefix = Annotated[str, _option("Pairing", "The beginning of the targets' names.", metavar="TEXT")]
 Subset = Annotated[bool, _option("Pairing", "Score only the targets that have a prediction.", "--subset")]
@@ -51,7 +79,8 @@ Metrics = Annotated[
 ]
 Spacing = Annotated[str | None, _option("Scoring", "The pixel size on each axis, such as 2,0.5,0.5.", metavar="SIZES")]
 Tolerance = Annotated[
-    float | None, _option("Scoring", "The tolerance of surface_dice, in the spacing's units.", metavar="DISTANCE")
+    str | None,
+    _option("Scoring", "That of surface_dice, in the spacing's units; or one for each class.", metavar="DISTANCE"),
 ]
 Scale = Annotated[
     str | None, _option("Scoring", "For the block error and HOSUR: a whole number, or auto.", metavar="K")
@@ -96,6 +125,8 @@ def binary(
     ] = None,
     pred_background: Background = None,
     target_background: Background = None,
+    target_map: TargetMap = None,
+    pred_map: PredMap = None,
     pred_prefix: PredPrefix = "",
     pred_suffix: PredSuffix = "",
     target_prefix: TargetPrefix = "",
@@ -104,9 +135,13 @@ def binary(
     ignore_geometry: IgnoreGeometry = False,
     reverse_axes: ReverseAxes = False,
     metrics: Metrics = None,
+    per_key: Set = None,
     spacing: Spacing = None,
     unit: Unit = None,
     tolerance: Tolerance = None,
+    area_weighted: AreaWeighted = False,
+    pool: Pool = None,
+    protocol: Protocol = None,
     scale: Scale = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
@@ -131,6 +166,14 @@ def classes(
     class_names: Annotated[
         str | None, _option("Reading", "Names with commas between, a file with one a line, or JSON.", metavar="NAMES")
     ] = None,
+    target_map: TargetMap = None,
+    pred_map: PredMap = None,
+    groups: Annotated[
+        list[str] | None,
+        _option(
+            "Reading", "A union of classes, such as whole=1,2,3. Repeat it for more.", "--group", metavar="NAME=IDS"
+        ),
+    ] = None,
     pred_prefix: PredPrefix = "",
     pred_suffix: PredSuffix = "",
     target_prefix: TargetPrefix = "",
@@ -139,6 +182,7 @@ def classes(
     ignore_geometry: IgnoreGeometry = False,
     reverse_axes: ReverseAxes = False,
     metrics: Metrics = None,
+    per_key: Set = None,
     include_background: Annotated[
         bool,
         _option(
@@ -148,6 +192,9 @@ def classes(
     spacing: Spacing = None,
     unit: Unit = None,
     tolerance: Tolerance = None,
+    area_weighted: AreaWeighted = False,
+    pool: Pool = None,
+    protocol: Protocol = None,
     scale: Scale = None,
     device: Device = "auto",
     batch_size: BatchSize = 8,
@@ -176,6 +223,7 @@ def regions(
     ignore_geometry: IgnoreGeometry = False,
     reverse_axes: ReverseAxes = False,
     metrics: Metrics = None,
+    per_key: Set = None,
     spacing: Spacing = None,
     unit: Unit = None,
     scale: Scale = None,
@@ -250,12 +298,7 @@ def measures() -> None:
 
 def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **options: Any) -> None:
     with _errors_as_messages():
-        lists = {"metrics": str, "labels": int, "spacing": float, "pred_background": int, "target_background": int}
-        for name, parse in lists.items():
-            if options.get(name) is not None:
-                options[name] = _items(f"--{name.replace('_', '-')}", options[name], parse)
-        if (options["scale"] or "").isdecimal():
-            options["scale"] = int(options["scale"])
+        options = _parsed(options)
 
         from torchseg_metrics.files import evaluate
         from torchseg_metrics.files.output import check_destinations
@@ -265,6 +308,44 @@ def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **optio
         report = evaluate(**options, progress=True)
         report.save(json=json, csv=csv, html=html)
         print_report(report)
+
+
+def _parsed(given: dict[str, Any]) -> dict[str, Any]:
+    """`evaluate`'s arguments. Those at their defaults are left out, for a protocol to fill in."""
+    defaults = {"threshold": 0.5, "include_background": True, "spacing": "metadata"}
+    options = {
+        name: value
+        for name, value in given.items()
+        if value is not None and (value != defaults[name] if name in defaults else value is not False)
+    }
+    for name, parse in _LISTS.items():
+        if name in options:
+            options[name] = _items(f"--{name.replace('_', '-')}", options[name], parse)
+    if len(options.get("tolerance", ())) == 1:
+        options["tolerance"] = options["tolerance"][0]
+    if "scale" in options:
+        options["scale"] = _value(options["scale"])
+    groups, per_key = {}, {}  # type: ignore[var-annotated]
+    for text in options.pop("groups", ()):
+        name, _, ids = (part.strip() for part in text.rpartition("="))
+        if not name or name in groups:
+            raise ValueError(f"Each --group has its own name and its ids, as in whole=1,2,3, but one is {text!r}")
+        groups[name] = _items("--group", ids, int)
+    for text in options.pop("per_key", ()):
+        if (match := re.fullmatch(r"\s*(\w+)\.([\w-]+)\s*=(.+)", text)) is None:
+            raise ValueError(f"--set takes a key, its option and a value, as in hd95.one_empty=374, but got {text!r}")
+        per_key.setdefault(match[1], {})[match[2].replace("-", "_")] = _value(match[3])
+    return options | {"groups": groups or None, "per_key": per_key or None}
+
+
+def _value(text: str) -> Any:
+    """A number, a flag, None or a word; or a tuple of them, with commas between."""
+    if "," in text:
+        return tuple(_value(item) for item in text.strip("[]() ").split(",") if item.strip())
+    for parse in (int, float):
+        with suppress(ValueError):
+            return parse(text)
+    return {"true": True, "false": False, "none": None}.get(text.strip().lower(), text.strip())
 
 
 def _items(option: str, text: str, parse: Callable[[str], T]) -> list[T]:

@@ -134,7 +134,7 @@ class _Bootstrap:
         return Accuracy(correct.double().mean().item(), low, high, correct)
 
 
-def _members(metrics: Measures, options: InputOptions) -> dict[str, SegmentationMetric]:
+def _members(metrics: Measures, options: Mapping[str, Any]) -> dict[str, SegmentationMetric]:
     suite = metrics if isinstance(metrics, SegmentationSuite) else SegmentationSuite(metrics, **options)
     members: dict[str, Any] = dict(suite.items(keep_base=True))
     for name, metric in members.items():
@@ -199,7 +199,7 @@ def accuracy_interval(
         second: As for `accuracy_rate`.
         first_preferred: As for `accuracy_rate`.
         higher_is_better: As for `accuracy_rate`.
-        groups: A name for each pair, such as its image's. Batch of one name are drawn together, since they tend
+        groups: A name for each pair, such as its image's. Pairs of one name are drawn together, since they tend
             to be right or wrong together. By default each pair stands alone.
         level: The interval's coverage.
         resamples: How many data sets are drawn.
@@ -226,7 +226,7 @@ def accuracy_table(
     level: float = 0.95,
     resamples: int = 1000,
     seed: int = 0,
-    **options: Unpack[InputOptions],
+    **options: Any,
 ) -> dict[str, Accuracy]:
     """The HOSUR paper's Table I for your own masks and votes: each measure's `accuracy_rate` and interval.
 
@@ -241,7 +241,7 @@ def accuracy_table(
         level: As for `accuracy_interval`.
         resamples: As for `accuracy_interval`.
         seed: As for `accuracy_interval`.
-        **options: For the measures that are made from keys.
+        **options: Input options for the measures that are made from keys. For groups of classes, pass a suite.
 
     Examples:
         >>> columns = torch.arange(32).expand(32, 32)

@@ -7,9 +7,11 @@ from torchseg_metrics.core.metric import MetricOptions, SegmentationMetric, Stat
 from torchseg_metrics.core.suite import SegmentationSuite
 from torchseg_metrics.measures.block import BlockError
 from torchseg_metrics.measures.boundary import BoundaryF1, BoundaryIoU
+from torchseg_metrics.measures.centerline import CenterlineDice
+from torchseg_metrics.measures.confusion import ConfusionMatrix, Kappa, MatthewsCorrelation
 from torchseg_metrics.measures.contour import BoundaryDisplacementError, ContourF1
 from torchseg_metrics.measures.hosur import HOSUR
-from torchseg_metrics.measures.overlap import Dice, FalseAlarmRate, IoU, MissRate, PixelAccuracy
+from torchseg_metrics.measures.overlap import Dice, IoU, PixelAccuracy, VolumeDifference
 from torchseg_metrics.measures.partition import (
     GlobalConsistencyError,
     LocalConsistencyError,
@@ -18,6 +20,7 @@ from torchseg_metrics.measures.partition import (
     SegmentationCovering,
     VariationOfInformation,
 )
+from torchseg_metrics.measures.rates import FalseAlarmRate, FBeta, MissRate, Precision, Recall, Specificity
 from torchseg_metrics.measures.surface import AverageSurfaceDistance, HausdorffDistance, SurfaceDice
 
 __all__ = [
@@ -30,27 +33,36 @@ __all__ = [
     "BoundaryDisplacementError",
     "BoundaryF1",
     "BoundaryIoU",
+    "CenterlineDice",
+    "ConfusionMatrix",
     "ContourF1",
     "Dice",
+    "FBeta",
     "FalseAlarmRate",
     "Fraction",
     "GlobalConsistencyError",
     "HausdorffDistance",
     "IoU",
+    "Kappa",
     "LocalConsistencyError",
+    "MatthewsCorrelation",
     "Measure",
     "MetricOptions",
     "MissRate",
     "ObjectConsistencyError",
     "PixelAccuracy",
+    "Precision",
     "ProbabilisticRandIndex",
+    "Recall",
     "Rows",
     "SegmentationCovering",
     "SegmentationMetric",
     "SegmentationSuite",
+    "Specificity",
     "StateOptions",
     "SurfaceDice",
     "VariationOfInformation",
+    "VolumeDifference",
     "option",
     "register",
     "shared",

@@ -79,9 +79,9 @@ def test_every_form_of_one_mask(tmp_path, form, is_target):
     np.testing.assert_array_equal(read(BinaryReader(is_target), FORMS[form](tmp_path)), [BOX])
 
 
-def read_arrays(folder, *arrays, is_target=False, **options):
+def read_arrays(folder, *arrays, is_target=False, ignore_index=None, **options):
     paths = [save(folder / f"{index}.npy", values) for index, values in enumerate(arrays)]
-    return read(BinaryReader(is_target, **options), *paths)
+    return read(BinaryReader(is_target, ignored=() if ignore_index is None else (ignore_index,), **options), *paths)
 
 
 @pytest.mark.parametrize(("threshold", "first"), [(0.5, 128), (0.2, 52), (0.6, 154), (0.0, 1), (1.0, 256)])
@@ -223,14 +223,14 @@ def test_a_palettes_void_is_not_taken_for_object(tmp_path):
     path = save(tmp_path / "a.png", paletted(WITH_VOID, colours))
     with pytest.raises(ValueError, match="--ignore-index 255"):
         read(BinaryReader(True), path)
-    np.testing.assert_array_equal(read(BinaryReader(True, ignore_index=255), path), [WITH_VOID])
-    np.testing.assert_array_equal(read(BinaryReader(False, ignore_index=255), path), [BOX])
+    np.testing.assert_array_equal(read(BinaryReader(True, ignored=(255,)), path), [WITH_VOID])
+    np.testing.assert_array_equal(read(BinaryReader(False, ignored=(255,)), path), [BOX])
 
 
 def test_void_survives_being_renumbered(tmp_path):
     optimised = paletted(np.minimum(WITH_VOID, 2), [(grey,) * 3 for grey in (0, 1, 255)])
     paths = save(tmp_path / "a.gif", WITH_VOID), save(tmp_path / "a.png", optimised)
-    np.testing.assert_array_equal(read(BinaryReader(True, ignore_index=255), *paths), [WITH_VOID] * 2)
+    np.testing.assert_array_equal(read(BinaryReader(True, ignored=(255,)), *paths), [WITH_VOID] * 2)
 
 
 def test_every_colour_of_a_palette_is_object(tmp_path):

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from tests.files.writers import BOX, IDS, MOVED, folders
 from torchseg_metrics import __version__
 from torchseg_metrics.cli import app
+from torchseg_metrics.metrics import MEASURES
 
 ROOT = Path(__file__).parents[2]
 
@@ -136,4 +137,4 @@ def test_check_exits_with_1_on_a_difference(monkeypatch):
 def test_measures_lists_the_declarations():
     listed = run("measures").stdout
     assert re.search(r"hd95: HD95.*\n.*95%.*\n  0 or more, in the spacing's unit; lower is better", listed)
-    assert len(re.findall(r"^\w+: ", listed, re.MULTILINE)) == 28
+    assert len(re.findall(r"^\w+: ", listed, re.MULTILINE)) == len(MEASURES)

@@ -9,7 +9,7 @@ import torch
 from tests.files.writers import BOX, IDS, MOVED, folders, save
 from torchseg_metrics import SegmentationSuite
 from torchseg_metrics.core.catalogue import DEFAULT_KEYS
-from torchseg_metrics.files import evaluate, evaluation, reading
+from torchseg_metrics.files import evaluate, reading
 
 
 def column(report, key):
@@ -120,7 +120,7 @@ def test_kept_results_do_not_leave_a_tensor_for_every_batch(tmp_path, monkeypatc
 
 def test_large_images_make_small_batches(tmp_path, monkeypatch):
     sizes, update = [], SegmentationSuite.update
-    monkeypatch.setattr(evaluation, "PIXEL_BUDGET", 2 * BOX.size)
+    monkeypatch.setattr("torchseg_metrics.files.scoring.PIXEL_BUDGET", 2 * BOX.size)
     monkeypatch.setattr(
         SegmentationSuite,
         "update",

@@ -43,7 +43,7 @@ def test_every_form_of_one_partition(tmp_path, form):
 
 @pytest.mark.parametrize("image", [BOX > 0, paletted(BOX, [(0,) * 3, (255,) * 3])])
 def test_black_and_white_are_classes_0_and_1(tmp_path, image):
-    np.testing.assert_array_equal(read(ClassReader(range(2), 255), save(tmp_path / "a.png", image)), [BOX])
+    np.testing.assert_array_equal(read(ClassReader(range(2), (255,)), save(tmp_path / "a.png", image)), [BOX])
 
 
 def test_colours(tmp_path):
@@ -71,7 +71,7 @@ def test_colours_do_not_hide_what_a_palette_leaves_out(tmp_path):
         save(tmp_path / "short.png", paletted(void, [*COLOURS, *[(1, 2, 3)] * 17])),
         save(tmp_path / "placeholder.png", paletted(void, [(0, 0, 0)] * 256)),
     )
-    np.testing.assert_array_equal(read(ClassReader(range(4), 255, TABLE), *paths), [void] * 2)
+    np.testing.assert_array_equal(read(ClassReader(range(4), (255,), TABLE), *paths), [void] * 2)
 
 
 def test_palettes_numbered_afresh_in_each_file_are_refused(tmp_path):
@@ -82,14 +82,14 @@ def test_palettes_numbered_afresh_in_each_file_are_refused(tmp_path):
 
 def test_sparse_ids_and_void(tmp_path):
     path = save(tmp_path / "a.npy", np.array([[0, 70_000, 26, -1]]))
-    reader = ClassReader([0, 70_000, 26], ignore_index=-1)
+    reader = ClassReader([0, 70_000, 26], (-1,))
     assert read(reader, path)[0].tolist() == [[0, 1, 2, reader.void]]
     assert reader.void not in range(3)
 
 
 def test_more_classes_than_a_byte_holds(tmp_path):
     ids = np.array([[0, 255, 846, 65535]], np.uint16)
-    reader = ClassReader(range(847), ignore_index=65535)
+    reader = ClassReader(range(847), (65535,))
     assert read(reader, save(tmp_path / "a.png", ids))[0].tolist() == [[0, 255, 846, reader.void]]
 
 

@@ -129,7 +129,7 @@ def test_a_title_is_refused_until_the_count_settles_it(tmp_path, title):
         ("2 wheeler\n3 wheeler\n", "an id or part of the name"),
         ("name,id,trainId\nroad,7,0\nwall,12,1\n", "'id' or 'trainid'"),
         ("name,grey\nroad,7\nwall,12\n", "'grey'"),
-        ('{"labels": {"background": 0, "whole": [1, 2]}}', "regions"),
+        ('{"labels": {"background": 0, "whole": [1, 2]}}', "unions of classes"),
         ('{"a": 1, "b": 1}', "each id one name"),
         ('{"0": "a",}', "not JSON"),
     ],

@@ -22,25 +22,25 @@ def test_files_reports_and_comparisons_use_the_measures_own_reduction(tmp_path, 
         return found
 
     better = PREDS.where(torch.arange(14) < 7, TARGET % 255)
-    first = report("a", PREDS, ["kappa", FBeta(beta=3), Confusion()])
-    report("b", better, ["kappa", FBeta(beta=3)])
+    first = report("a", PREDS, ["own_kappa", FBeta(beta=3), Confusion()])
+    report("b", better, ["own_kappa", FBeta(beta=3)])
     loaded = Report.load(tmp_path / "a.json")
     assert loaded == first and loaded.arrays == {"confusion": confusion_matrix(*pixels(slice(9))).tolist()}
-    kappa = compare(loaded, tmp_path / "b.json").differences["kappa"]
+    kappa = compare(loaded, tmp_path / "b.json").differences["own_kappa"]
     assert [kappa.a, kappa.b] == pytest.approx([cohen_kappa_score(*pixels(slice(9), side)) for side in (PREDS, better)])
     assert kappa.better == "b"
     loaded.save(csv=tmp_path / "r.csv")
     row = next(csv.DictReader((tmp_path / "r.csv").read_text().splitlines()))
-    assert float(row["f_beta/1"]) == pytest.approx(fbeta_score(*pixels(0), beta=3, labels=[1], average="macro"))
-    with pytest.raises(ValueError, match="measure different things: f_beta"):
-        compare(loaded, report("c", PREDS, ["f_beta"]))
+    assert float(row["own_f/1"]) == pytest.approx(fbeta_score(*pixels(0), beta=3, labels=[1], average="macro"))
+    with pytest.raises(ValueError, match="measure different things: own_f"):
+        compare(loaded, report("c", PREDS, ["own_f"]))
 
 
 def test_reports_of_measures_that_are_not_registered_here(tmp_path):
     pair = folders(tmp_path, *({str(n): maps[n].byte().numpy() for n in range(3)} for maps in (PREDS, TARGET)))
     report = evaluate(*pair, mode="classes", metrics=[FBeta(), Kappa()], **OPTIONS)
     report.save(json=tmp_path / "a.json")
-    assert compare(report, tmp_path / "a.json").differences.keys() == {"f_beta", "kappa"}
+    assert compare(report, tmp_path / "a.json").differences.keys() == {"own_f", "own_kappa"}
     comparison = compare(tmp_path / "a.json", tmp_path / "a.json")
-    assert comparison.differences["f_beta"].a == pytest.approx(report.summary["f_beta"])
-    assert "kappa" not in comparison.differences and "Left out: kappa" in comparison.notes[0]
+    assert comparison.differences["own_f"].a == pytest.approx(report.summary["own_f"])
+    assert "own_kappa" not in comparison.differences and "Left out: own_kappa" in comparison.notes[0]

@@ -87,8 +87,8 @@ def test_voc_colours():
 @pytest.mark.parametrize(
     ("folder", "make_reader"),
     [
-        ("voc_palette/gt", lambda: ClassReader(range(21), 255)),
-        ("ade20k/gt", lambda: ClassReader(range(151), 0)),
+        ("voc_palette/gt", lambda: ClassReader(range(21), (255,))),
+        ("ade20k/gt", lambda: ClassReader(range(151), (0,))),
         ("cityscapes_ids/labelIds", lambda: ClassReader(range(34))),
         ("cityscapes_ids/instanceIds", RegionReader),
     ],

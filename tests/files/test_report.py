@@ -56,7 +56,7 @@ def rows_of(path):
 def test_json_is_strict_and_loads_back(report, tmp_path):
     report.save(json=tmp_path / "r.json")
     content = json.loads((tmp_path / "r.json").read_bytes(), parse_constant=pytest.fail)
-    assert (content["format_version"], content["version"]) == (1, __version__)
+    assert (content["format_version"], content["version"]) == (2, __version__)
     assert content["images"][2] == {"name": "c", "iou": None, "hd95": None, "block_error": None, "contour_f1": None}
     assert content["per_class"]["iou"] == pytest.approx([1632 / 1824, 96 / 288, None])
     loaded = Report.load(tmp_path / "r.json")
@@ -77,7 +77,7 @@ def test_a_report_of_format_1_still_opens(report, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda content: content.update(format_version=2), "format version 2.*Upgrade"),
+        (lambda content: content.update(format_version=3), "format version 3.*Upgrade"),
         (lambda content: content.pop("format_version"), "lacks 'format_version'"),
         (lambda content: content.update(settings=[]), "'settings' is of the wrong type"),
         (lambda content: content["images"].pop(), "do not match its images"),

@@ -36,7 +36,7 @@ def test_the_command_scores_at_its_scale_and_shows_relative_values(pair, tmp_pat
 
 
 def test_a_scale_that_nothing_takes_is_refused(pair):
-    with pytest.raises(ValueError, match="--scale is for"):
+    with pytest.raises(ValueError, match="--scale is an option of none"):
         evaluate(*pair, metrics=["iou"], scale=2)
     assert "whole number" in CliRunner().invoke(app, ["binary", *map(str, pair), "--scale=1.5"]).stderr
 

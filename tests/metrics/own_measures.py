@@ -14,7 +14,7 @@ def pixels(images=slice(None), preds=PREDS):
 
 
 class FBeta(Fraction):
-    key, name, meaning = "f_beta", "F-beta", "The weighted harmonic mean of precision and recall."
+    key, name, meaning = "own_f", "F-beta", "The weighted harmonic mean of precision and recall."
     higher_is_better, bounds, has_classes = True, (0, 1), True
     beta: float = option(1.0, "How many times as much recall counts.")
 
@@ -26,7 +26,7 @@ class FBeta(Fraction):
 class Kappa(Measure):
     """No mean of ratios."""
 
-    key, higher_is_better, pool, rows = "kappa", True, "dataset", ("shared", "predicted", "actual")
+    key, higher_is_better, pool, rows = "own_kappa", True, "dataset", ("shared", "predicted", "actual")
 
     def shape(self, name, classes):
         return (classes,) if name in self.rows else ()

@@ -13,18 +13,23 @@ from torchmetrics import MetricCollection
 
 from tests.metrics.batches import OPTIONS, after, batch, same
 from torchseg_metrics import HausdorffDistance, IoU, SegmentationSuite, functional
-from torchseg_metrics.metrics import METRICS
+from torchseg_metrics.metrics import MEASURES, METRICS
 
 FIRST, SECOND = batch(1), batch(2)
 
 
-@pytest.fixture(params=METRICS)
+@pytest.fixture(params=[key for key in METRICS if key != "confusion_matrix"])
 def make(request):
     return partial(METRICS[request.param], **OPTIONS)
 
 
 @pytest.fixture(params=[*METRICS, "suite"])
 def make_any(request):
+    return partial(METRICS.get(request.param, SegmentationSuite), **OPTIONS)
+
+
+@pytest.fixture(params=[*(key for key, measure in MEASURES.items() if not measure.waits), "suite"])
+def make_unwaiting(request):
     return partial(METRICS.get(request.param, SegmentationSuite), **OPTIONS)
 
 
@@ -37,7 +42,11 @@ def test_the_value_is_a_float32_scalar_that_batching_does_not_change(make, devic
 
 def test_one_image_gives_the_functions_value(make):
     metric, image = make(), batch(3, images=1)
-    options = {name: value for name, value in metric.measure.options.items() if name != "pool" and value is not None}
+    options = {
+        name: value
+        for name, value in metric.measure.options.items()
+        if name not in ("pool", "average") and value is not None
+    }
     same(metric(*image), getattr(functional, metric.key)(*image, **OPTIONS, **options).nanmean())
 
 
@@ -143,7 +152,8 @@ def test_a_refused_batch_leaves_the_state(make_any, call):
         (SECOND, {"spacing": (1, 0)}, "spacing"),
         ((preds.to("meta"), target.to("meta")), {}, "is on meta"),
     ]
-    for args, kwargs, message in refusals:
+    waits = not isinstance(metric, SegmentationSuite) and metric.measure.waits
+    for args, kwargs, message in refusals[: -1 if waits else None]:
         with pytest.raises(ValueError, match=message):
             getattr(metric, call)(*args, **kwargs)
     same(metric.compute(), before)
@@ -163,9 +173,9 @@ class Operators(TorchDispatchMode):
         return operator(*args, **(kwargs or {}))
 
 
-def test_update_never_waits_for_the_device(make_any):
+def test_update_never_waits_for_the_device(make_unwaiting):
     """A meta tensor has no values to wait for, and ``lift_fresh`` is a copy from the host."""
-    metric, (preds, target) = make_any().to("meta"), batch(1, device="meta")
+    metric, (preds, target) = make_unwaiting().to("meta"), batch(1, device="meta")
     scores = torch.empty(2, 4, *target.shape[1:], device="meta", dtype=torch.bfloat16)
     with Operators() as operators:
         metric.update(preds, target, spacing=[[1.0, 2.5], [0.7, 3.0]])
@@ -187,8 +197,8 @@ def compiled(function, backend="aot_eager"):
     return torch.compile(function, fullgraph=True, backend=counting), graphs
 
 
-def test_twenty_compiled_updates_make_one_graph(make_any):
-    metric, batches = make_any(), [batch(seed) for seed in range(20)]
+def test_twenty_compiled_updates_make_one_graph(make_unwaiting):
+    metric, batches = make_unwaiting(), [batch(seed) for seed in range(20)]
     update, graphs = compiled(metric.update)
     for index, inputs in enumerate([FIRST, *batches]):
         update(*inputs)
@@ -196,7 +206,7 @@ def test_twenty_compiled_updates_make_one_graph(make_any):
             metric.compute()
             metric.reset()
     assert len(graphs) == 1
-    same(metric.compute(), after(make_any(), *batches))
+    same(metric.compute(), after(make_unwaiting(), *batches))
 
 
 def test_a_compiled_step_with_a_model_matches_eager(device):
@@ -275,8 +285,8 @@ def test_state_names_stay_as_released():
 
 
 @pytest.mark.cuda
-def test_no_wait_on_a_card(make_any):
-    metric, inputs = make_any().cuda(), batch(1, device="cuda")
+def test_no_wait_on_a_card(make_unwaiting):
+    metric, inputs = make_unwaiting().cuda(), batch(1, device="cuda")
     metric.update(*inputs)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -284,12 +294,12 @@ def test_no_wait_on_a_card(make_any):
         value = metric(*inputs, ids=["a", "b"])
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    same(value, after(make_any(), FIRST))
+    same(value, after(make_unwaiting(), FIRST))
 
 
 @pytest.mark.cuda
-def test_a_cuda_graph_survives_reset(make_any):
-    metric, inputs, graph = make_any().cuda(), batch(1, device="cuda"), torch.cuda.CUDAGraph()
+def test_a_cuda_graph_survives_reset(make_unwaiting):
+    metric, inputs, graph = make_unwaiting().cuda(), batch(1, device="cuda"), torch.cuda.CUDAGraph()
     metric.update(*inputs)
     with torch.cuda.graph(graph):
         metric.update(*inputs)
@@ -299,4 +309,4 @@ def test_a_cuda_graph_survives_reset(make_any):
             for static, values in zip(inputs, new, strict=True):
                 static.copy_(values)
             graph.replay()
-        same(metric.compute(), after(make_any(), *batches))
+        same(metric.compute(), after(make_unwaiting(), *batches))

@@ -11,12 +11,12 @@ import torch
 
 import torchseg_metrics
 from torchseg_metrics import HausdorffDistance, IoU, SegmentationSuite, functional
-from torchseg_metrics.core.catalogue import DEFAULT_KEYS, summary_of
+from torchseg_metrics.core.catalogue import summary_of
 from torchseg_metrics.functional import InputOptions
 from torchseg_metrics.metrics import MEASURES, METRICS, StateOptions
 
 ROOT = Path(__file__).parents[2]
-KEYS = [key for key in DEFAULT_KEYS if key != "hd95"]
+KEYS = [key for key, measure in MEASURES.items() if key == measure.key]
 DOT = torch.tensor([[1, 0, 0]])
 
 
@@ -25,7 +25,7 @@ def test_help_and_an_editor_show_every_option(key):
     own = MEASURES[key].options.keys()
     for subject, options, home in (
         (METRICS[key], {*own, *StateOptions.__annotations__}, "torchseg_metrics"),
-        (getattr(functional, key), own - {"pool"} - {"part"}, "torchseg_metrics.functional"),
+        (getattr(functional, key), own - {"pool", "part", "average"}, "torchseg_metrics.functional"),
     ):
         text = pydoc.render_doc(subject, renderer=pydoc.plaintext)
         for name in {*options, *InputOptions.__annotations__}:

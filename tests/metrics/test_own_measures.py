@@ -18,12 +18,12 @@ from torchseg_metrics.functional import score_images
 
 
 def test_values_are_scikit_learns(registered, device):
-    suite = SegmentationSuite(["f2", "kappa", Confusion(), "iou"], per_class=True, **OPTIONS).to(device)
+    suite = SegmentationSuite(["f2", "own_kappa", Confusion(), "iou"], per_class=True, **OPTIONS).to(device)
     suite = pickle.loads(pickle.dumps(suite))
     values = after(suite, *((PREDS[part].to(device), TARGET[part].to(device)) for part in (slice(7), slice(7, 60))))
     assert values["f2"].item() == pytest.approx(fbeta_score(*pixels(), beta=2, average="macro"))
     assert values["f2/3"].item() == pytest.approx(fbeta_score(*pixels(), beta=2, average=None)[3])
-    assert values["kappa"].item() == pytest.approx(cohen_kappa_score(*pixels()))
+    assert values["own_kappa"].item() == pytest.approx(cohen_kappa_score(*pixels()))
     assert values["confusion"].tolist() == confusion_matrix(*pixels()).tolist()
     assert len(SegmentationSuite(**OPTIONS)) == 21
     assert score_images(Kappa(), PREDS, TARGET, **OPTIONS)[5] == pytest.approx(cohen_kappa_score(*pixels(5)))

@@ -4,7 +4,7 @@ import torch
 
 from tests.triton.harness import Case
 from tests.triton.masks import code_maps
-from torchseg_metrics._kernels import class_counts, partition_sums
+from torchseg_metrics._kernels import class_counts, joint_counts, partition_sums
 
 SHAPES = ((3, 37, 45), (2, 32, 32), (1, 3, 5, 7), (1, 1, 1))
 LARGE = ((4, 512, 1024), (3, 511, 1023), (1, 90, 100, 110))
@@ -12,6 +12,10 @@ LARGE = ((4, 512, 1024), (3, 511, 1023), (1, 90, 100, 110))
 
 def class_maps(shape, classes, **options):
     return *code_maps(shape, classes, **options), classes
+
+
+def kind_maps(shape, kinds, **options):
+    return *code_maps(shape, len(kinds) - 1, **options), kinds
 
 
 def one_class(shape):
@@ -45,6 +49,8 @@ CASES = [
     Case("noise", class_counts, partial(class_maps, classes=2, noise=1), SHAPES[:1], LARGE),
     Case("one-class", class_counts, one_class, SHAPES[:2], LARGE),
     Case("wide-codes", class_counts, partial(class_maps, classes=847), SHAPES[:1], LARGE),
+    Case("classes", joint_counts, partial(kind_maps, kinds=list(range(20))), SHAPES, LARGE),
+    Case("kinds", joint_counts, partial(kind_maps, kinds=[n % 4 for n in range(301)], noise=1), SHAPES[:1], LARGE),
     joint_case("regions", partial(joint_maps, classes=19)),
     joint_case("noise", partial(joint_maps, classes=2, background=0, noise=1), SHAPES[:1]),
     joint_case("no-void", lambda shape: (*one_class(shape), None, None), SHAPES[:2]),

@@ -4,7 +4,8 @@ import torch
 
 from tests.triton.harness import Case
 from tests.triton.masks import code_maps, misaligned
-from torchseg_metrics._kernels import argmax_labels, encode_labels, image_extents, threshold_labels
+from torchseg_metrics._kernels import argmax_labels, encode_labels, image_extents, resized_argmax, threshold_labels
+from torchseg_metrics._kernels.plain.labels import label_table
 
 # Whole aligned runs, ragged ones, a volume and one pixel.
 SHAPES = ((2, 32, 40), (3, 33, 35), (1, 3, 5, 7), (1, 1, 1))
@@ -53,12 +54,29 @@ def threshold_case(dtype, layout, probabilities):
     return Case(f"{dtype}-{layout}".removeprefix("torch."), threshold_labels, arguments, SHAPES, LARGE)
 
 
-def user_labels(shape, dtypes, classes, ignore_index, references=1, layout="contiguous"):
+def user_labels(shape, dtypes, classes, ignore_index, references=1, layout="contiguous", maps=({}, {})):
     """2^32 + 1 is a class only to a kernel that narrows too early."""
     values = torch.tensor([0, 1, classes - 1] * 4 + [classes, -1, 255, 2**32 + 1, ignore_index or 0])
     sizes = (shape, (shape[0] * references, *shape[1:]))
-    maps = (values[torch.randint(len(values), size)].to(dtype) for size, dtype in zip(sizes, dtypes, strict=True))
-    return *map(LAYOUTS[layout], maps), classes, ignore_index
+    labels = (values[torch.randint(len(values), size)].to(dtype) for size, dtype in zip(sizes, dtypes, strict=True))
+    void = {} if ignore_index is None else {ignore_index: classes + 1}
+    return *map(LAYOUTS[layout], labels), classes, *(label_table(0 if own else classes, own | void) for own in maps)
+
+
+def coarse_scores(shape, dtype, layout, align_corners=False):
+    """With settled and open cells. The sizes keep every weight exact, so that rounding decides nothing."""
+    scores = torch.randint(-8, 8, (shape[0], 6, *shape[1:])).to(dtype)
+    scores[0, 2, ..., : shape[-1] // 2], scores[:, 4] = 9, -torch.inf
+    if not align_corners:
+        scores[-1, 1, ..., -1, -1] = torch.nan
+    size = [4 * length - 3 * align_corners for length in shape[1:]]
+    return LAYOUTS[layout](scores), size, align_corners, -7
+
+
+def resize_case(label, shapes, *options):
+    return Case(
+        label, resized_argmax, lambda shape: coarse_scores(shape, *options), shapes, ((2, *[37] * len(shapes[0][1:])),)
+    )
 
 
 def encode_case(label, *dtypes, **options):
@@ -96,6 +114,18 @@ CASES = [
     encode_case("bool", torch.bool, torch.uint8, classes=2, ignore_index=255),
     encode_case("wide-codes", torch.int32, torch.uint16, classes=847, ignore_index=65535),
     encode_case("unsigned", torch.uint64, torch.uint32, classes=3, ignore_index=2**32 - 1),
+    encode_case(
+        "maps",
+        torch.int64,
+        torch.int64,
+        classes=4,
+        ignore_index=255,
+        maps=({-1: 2, 1: 0, 3: 5}, {1: 3, 4: 0, 2**32 + 1: 1}),
+    ),
+    encode_case("one-map", torch.int16, torch.uint8, classes=4, ignore_index=None, maps=({}, {0: 5, 1: 3, 255: 0})),
+    resize_case("float32", ((2, 5, 11), (1, 1, 2)), torch.float32, "contiguous"),
+    resize_case("aligned", ((2, 5, 9),), torch.bfloat16, "channels_last", True),
+    resize_case("volume", ((2, 3, 4, 5),), torch.float64, "transposed"),
     Case("codes", image_extents, padded_codes, ((3, 37, 150), (3, 4, 9, 7), (1, 1, 1)), LARGE),
     Case("ids", image_extents, padded_ids, ((3, 37, 150), (2, 4, 9, 7)), LARGE),
 ]

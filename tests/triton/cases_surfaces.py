@@ -6,12 +6,13 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from tests.triton.harness import Case, assert_equal
 from tests.triton.masks import regions
 from torchseg_metrics import _kernels
 from torchseg_metrics._kernels import backend
-from torchseg_metrics._kernels.plain.labels import code_dtype
+from torchseg_metrics._kernels.plain.labels import code_dtype, label_table
 
 
 def shifted(shape, classes):
@@ -59,7 +60,7 @@ def codes(shape, masks, classes, void):
     if void:
         target = target.masked_fill(void_pixels(shape), classes)
     with backend("torch"):
-        return _kernels.encode_labels(preds, target, classes, classes)[:2]
+        return _kernels.encode_labels(preds, target, classes, *[label_table(classes, {classes: classes + 1})] * 2)[:2]
 
 
 def flag_arguments(shape, masks=shifted, classes=4, void=True):
@@ -101,10 +102,30 @@ def match_arguments(shape, masks=shifted, classes=3, void=False, first_class=0, 
     return preds, target, extents, radii, classes, first_class
 
 
+# Plain torch's own square root on the CPU is not correctly rounded.
+exact_roots = patch.object(torch.Tensor, "sqrt", lambda squares: torch.from_numpy(np.sqrt(squares.numpy())))
+
+
+@exact_roots
 def nearest_distances(*arguments):
-    """The primitive, with a correctly rounded square root for plain torch, whose own on the CPU is not."""
-    with patch.object(torch.Tensor, "sqrt", lambda squares: torch.from_numpy(np.sqrt(squares.numpy()))):
-        return _kernels.nearest_distances(*arguments)
+    return _kernels.nearest_distances(*arguments)
+
+
+@exact_roots
+def element_distances(*arguments):
+    return _kernels.element_distances(*arguments)
+
+
+def element_arguments(shape, masks=shifted, classes=3, void=False, first_class=0):
+    dims = len(shape) - 1
+    maps = (pad(labels, [1, 1] * dims, value=classes + 1) for labels in codes(shape, masks, classes, void))
+    areas = torch.randint(1, 2**30, (shape[0], 2**2**dims), dtype=torch.int32)
+    return *maps, areas, 0.3 + 3 * torch.rand(shape[0], dims, dtype=torch.float64), classes, first_class
+
+
+def assert_same_elements(actual, expected):
+    assert_same_segments(actual[:2], expected[:2])
+    assert_same_segments(*((distances + weights, offsets) for distances, offsets, weights in (actual, expected)))
 
 
 def sorted_segments(distances, offsets):
@@ -133,8 +154,16 @@ def extreme_values(count):
     return values
 
 
-def total_arguments(lengths, draw=grid_distances):
-    return *segments(lengths, draw), grid_distances(len(lengths))
+def total_arguments(lengths, draw=grid_distances, weighted=False):
+    weights = torch.randint(1, 2**30, (sum(lengths) + 5,), dtype=torch.int32) if weighted else None
+    return *segments(lengths, draw), grid_distances(len(lengths)), weights
+
+
+def quantile_arguments(lengths, draw=grid_distances):
+    values, offsets, _, weights = total_arguments(lengths, draw, weighted=True)
+    whole = pad(weights.cumsum(0), (1, 0))[offsets].diff()
+    shares = torch.tensor([0.95, 0.0, 1.0, 0.5, 0.2], dtype=torch.float64).repeat(len(lengths))[: len(lengths)]
+    return values.abs(), offsets, (whole * shares).long().clamp(min=1), weights
 
 
 def assert_same_totals(actual, expected):
@@ -159,6 +188,8 @@ bands = cases(_kernels.band_labels, band_arguments)
 distances = cases(nearest_distances, surface_arguments, assert_same_segments)
 matches = cases(_kernels.edge_matches, match_arguments)
 totals = cases(_kernels.segment_totals, total_arguments, assert_same_totals)
+elements = cases(element_distances, element_arguments, assert_same_elements)
+quantiles = cases(_kernels.weighted_quantiles, quantile_arguments)
 ranks = cases(_kernels.order_statistics, rank_arguments)
 
 IMAGES, VOLUMES = ((4, 481, 853),), ((2, 97, 131, 17),)
@@ -187,6 +218,13 @@ CASES = [
     matches("checkered", ((1, 6, 7),), ((3, 128, 160),), masks=checkered, classes=4),
     totals("distances", LENGTHS, LONG),
     totals("extremes", LENGTHS, draw=extreme_values),
+    totals("weighted", LENGTHS, LONG, weighted=True),
+    quantiles("distances", LENGTHS, LONG),
+    quantiles("extremes", ((600, 9, 30, 300, 200, 0, 1, 5, 2, 4),), LONG, draw=extreme_values),
+    elements("void", ((3, 13, 37), (1, 1, 9), (1, 1, 1)), IMAGES, void=True),
+    elements("checkered", ((1, 5, 13),), ((2, 128, 160),), masks=checkered, classes=4),
+    elements("volume", ((2, 9, 10, 3), (1, 1, 5, 6)), ((2, 47, 61, 17),), classes=2, void=True, first_class=1),
+    elements("volume-noise", ((1, 5, 6, 7),), ((1, 40, 41, 17),), masks=noisy, classes=9),
     ranks("distances", LENGTHS, LONG),
     ranks("extremes", ((600, 9, 30, 300, 200, 0, 1, 5, 2, 4),), LONG, draw=extreme_values),
 ]

@@ -54,7 +54,12 @@ CASES = {
     "scaled": (None, maps(8, *STREET), maps(8, *STREET), {"num_classes": 19, "ignore_index": 255, "scale": "auto"}),
     "logits": (None, maps(2, 150, *STREET, dtype=torch.bfloat16), maps(2, *STREET), {"num_classes": 150}),
     "8-bit logits": (["iou"], maps(1, 150, *STREET, dtype=torch.float8_e4m3fn), maps(1, *STREET), {"num_classes": 150}),
-    "many classes": (list(reversed(MEASURES)), maps(16, 512, 512), maps(16, 512, 512), {"num_classes": 847}),
+    "many classes": (
+        [key for key in reversed(MEASURES) if not MEASURES[key].waits and key != "confusion_matrix"],
+        maps(16, 512, 512),
+        maps(16, 512, 512),
+        {"num_classes": 847},
+    ),
     "volume": (None, maps(1, *VOLUME), maps(1, *VOLUME, dtype=torch.float32), {"num_classes": 14, "spatial_dims": 3}),
     "one-hot HD95": (["hd95"], *[maps(1, 14, *VOLUME, dtype=torch.bool)] * 2, ONE_HOT),
     "float one-hot Dice": (["dice"], *[maps(1, 14, *VOLUME, dtype=torch.float32)] * 2, ONE_HOT),

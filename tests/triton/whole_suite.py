@@ -28,6 +28,13 @@ def object_probabilities(shape):
     return (preds == 1) * 0.5 + torch.rand(shape) / 2, target == 1, {}
 
 
+def mapped_groups(shape):
+    preds, target = (codes.long() for codes in code_maps(shape, 4, noise=0.01, side=5))
+    options = {"groups": {"whole": [1, 2, 3], "core": [1, 3]}, "area_weighted": True, "spacing": (2, 0.7, 1)}
+    maps = {"target_map": {10 * n: n if n < 4 else None for n in range(6)}, "ignore_index": (7, 8)}
+    return preds % 4, 10 * target, {"spatial_dims": 3, "per_class": True, **options, **maps}
+
+
 def superpixels(shape):
     preds, target = (codes.long() * 2**40 - 3 for codes in code_maps(shape, 7, noise=0.01))
     return preds, target, {"metrics": ["variation_of_information", "segmentation_covering", "contour_f1"]}
@@ -41,6 +48,7 @@ def suite_case(label, arguments, shape, large_shape):
 SUITE_CASES = [
     suite_case("logits", class_logits, (2, 23, 29), (3, 511, 1023)),
     suite_case("volume", class_logits, (1, 3, 9, 11), (2, 40, 90, 110)),
+    suite_case("groups", mapped_groups, (2, 5, 9, 11), (2, 40, 90, 110)),
     suite_case("binary", object_probabilities, (1, 21, 31), (3, 480, 854)),
     suite_case("any-ids", superpixels, (1, 15, 17), (2, 321, 481)),
 ]

@@ -5,11 +5,13 @@ from torchseg_metrics._inputs.config import Config, InputOptions, OtherInputOpti
 from torchseg_metrics._inputs.faults import Fault
 from torchseg_metrics._inputs.reader import Reader
 from torchseg_metrics._inputs.shapes import Images
+from torchseg_metrics._inputs.tables import IgnoreIndex
 
 __all__ = [
     "Batch",
     "Config",
     "Fault",
+    "IgnoreIndex",
     "Images",
     "InputOptions",
     "OtherInputOptions",

@@ -63,14 +63,15 @@ class ClassSizes(NamedTuple):
 class Batch:
     """P pairs of label maps of one size, as a measure's `count` gets them.
 
-    A pair is one image's prediction with one of its references and, with `multilabel`, in one channel. Results for
-    classes have K columns, one for each of `labels`. Methods compute on first use, and share what they return.
+    A pair is one image's prediction with one of its references and, with `multilabel` or `groups`, in one channel.
+    Results for classes have K columns, one for each of `labels`. Methods compute once, and share what they return.
 
     Attributes:
         preds: (P, H, W) or (P, D, H, W) integers. Beside the classes, `config.label_count` means "no class", and
             `config.void` marks void and padding in both maps. With `config.any_ids` they are the ids as given, and
             only the target marks void.
         target: The same.
+        pairs: P.
         labels: The label of each column: every class or, in a binary mask, only 1.
         config: The input options, as attributes.
         device: Where the maps are.
@@ -87,15 +88,24 @@ class Batch:
         scores: Callable[[], Tensor] | None = None,
         is_joined: bool = False,
     ) -> None:
-        self.preds, self.target, self.config, self.device = preds, target, config, target.device
+        self._maps, self.config, self.device = (preds, target), config, target.device
+        self.pairs = target.shape[0]
         self.labels, self._spacing, self._channels, self._scores = config.labels, spacing, channels, scores
-        self.may_be_padded = is_joined or config.ignore_index is not None
+        self.may_be_padded = is_joined or config.has_void
         self.memo: dict[Hashable, Any] = {}
 
     @property
     def maps(self) -> tuple[Tensor, Tensor]:
         """`preds` and `target`."""
-        return self.preds, self.target
+        return self._maps
+
+    @property
+    def preds(self) -> Tensor:
+        return self.maps[0]
+
+    @property
+    def target(self) -> Tensor:
+        return self.maps[1]
 
     def with_maps(self, preds: Tensor, target: Tensor) -> "Batch":
         """The same pairs with other label maps, and so with nothing shared yet."""
@@ -127,9 +137,9 @@ class Batch:
 
     def per_class(self, values: Sequence[float]) -> Tensor:
         """(P, K) from an option that has a number for each class, or with `multilabel` for each channel."""
-        own = values[self._channels.start : self._channels.stop] if self.config.multilabel else values
-        rows = repeated(own, len(self.target) // len(self._channels), wide_float(self.device), self.device)
-        return rows.view(len(self.target), -1)
+        own = values[self._channels.start : self._channels.stop] if self.config.has_channels else values
+        rows = repeated(own, self.pairs // len(self._channels), wide_float(self.device), self.device)
+        return rows.view(self.pairs, -1)
 
     @shared
     def scores(self) -> Tensor:
@@ -144,7 +154,7 @@ class Batch:
     @shared
     def spacing(self) -> Tensor:
         """(P, dims) floats: the size of a pixel."""
-        dims, count = self.config.spatial_dims, len(self.target)
+        dims, count = self.config.spatial_dims, self.pairs
         rows = self._spacing if self._spacing is not None else [self.config.spacing or (1.0,) * dims]
         if not isinstance(rows, Tensor):
             if len(set(rows)) == 1:
@@ -175,6 +185,11 @@ class Batch:
     def label_counts(self) -> Tensor:
         """(P, 3, classes + 1) floats: the pixels of each label, then of "no class", in both maps and in each."""
         return widen(kernels.class_counts(self.preds, self.target, self.classes))
+
+    @shared
+    def joint_counts(self) -> Tensor:
+        """(P, classes, classes + 1) floats: each label's pixels in the target, by predicted label or "no class"."""
+        return widen(kernels.joint_counts(self.preds, self.target, list(range(self.classes + 1)))[:, :-1])
 
     @shared
     def class_sizes(self) -> ClassSizes:

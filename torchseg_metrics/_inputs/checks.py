@@ -49,12 +49,12 @@ def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
     return value
 
 
-def class_name_list(names: Any, classes: int, ignore_index: int | None = None, kind: str = "names") -> list[str]:
+def class_name_list(names: Any, classes: int, ignored: Collection[int] = (), kind: str = "names") -> list[str]:
     """One name for each class, from a list of them or a dict by class, whose keys may be text as in JSON."""
     if isinstance(names, Mapping):
         by_class = {str(as_python(label)): name for label, name in names.items()}
         labels = list(map(str, range(classes)))
-        if by_class.keys() - {str(ignore_index)} != {*labels} - {str(ignore_index)}:
+        if (by_class.keys() ^ labels) - set(map(str, ignored)):
             raise ValueError(
                 f"As a dict, class_names needs the classes 0 to {classes - 1} as its keys; got {list(names)}."
             )

@@ -4,6 +4,7 @@ An error may wait for the device, and so looks at the values. Where they are gon
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -42,11 +43,13 @@ def for_objects(name: str, value: Any) -> str:
     """For something that is no tensor."""
     cures = {
         "torchvision": f'For a torchvision model\'s dict pass {name}["out"].',
-        "transformers": f"For a Hugging Face output pass {name}.logits, resized to the target.",
+        "transformers": f"For a Hugging Face output pass {name}.logits, with resize=True.",
     }
     if hasattr(value, "logits") or isinstance(value, Mapping):
         return _in_order(cures, "transformers" if hasattr(value, "logits") else "torchvision")
-    return "Convert arrays with torch.as_tensor."
+    if hasattr(value, "filled"):
+        return f"For a masked array pass {name}.filled(255), with ignore_index=255."
+    return "Convert it with torch.as_tensor, or a picture with numpy.array."
 
 
 def for_sizes(preds: Tensor, target: Tensor, config: Config) -> str:
@@ -57,7 +60,7 @@ def for_sizes(preds: Tensor, target: Tensor, config: Config) -> str:
     if target.shape[-dims - 1 :] == (*preds.shape[-dims:], 1):
         return "Pass target.squeeze(-1)."
     if preds.is_floating_point():
-        return "Resize the scores to the target, and keep classes on axis 1."
+        return "Pass resize=True to bring the scores to the target's size, and keep classes on axis 1."
     return "Resize the labels to the target, with nearest-neighbour interpolation."
 
 
@@ -70,6 +73,12 @@ def for_axes(preds: Tensor, target: Tensor, config: Config) -> str:
         "overlap": "For classes that overlap pass multilabel=True.",
         "references": "For several targets an image pass multi_reference=True.",
     }
+    if config.multilabel and config.groups is not None:
+        count = len(config.groups)
+        return (
+            f"multilabel=True needs {count} channels in preds, one for each group: (N, {count}, {size}), against one "
+            f"label map. For labels or class scores leave it out. {cures['dims']}"
+        )
     first = None
     if target.ndim == dims + 2 and not config.multilabel and not config.multi_reference:
         channels = target.shape[1]
@@ -90,14 +99,17 @@ def for_axes(preds: Tensor, target: Tensor, config: Config) -> str:
 
 def for_labels(name: str, config: Config, found: Found | None) -> str:
     """For a label out of range in `name`."""
+    if config.groups is not None and (name == "target" or not config.multilabel):
+        config = replace(config, groups=None, multilabel=False, num_classes=config.stored_classes)
     is_binary, first = config.label_count == 2, None
     cures = {"two levels": "For a 0/255 mask, pass mask > 0."} if is_binary else {}
     if name == "target":
         cures["void"] = "If it marks pixels to skip, beside the classes, pass it as ignore_index (often 255)."
     if not config.multilabel:
         cures["classes"] = f"If it is a class, {'raise' if config.num_classes else 'pass'} num_classes."
+    cures["map"] = f"If ids stand for other classes, pass {'target' if name == 'target' else 'pred'}_map."
     if found is not None:
-        levels = [level for level in found.values.unique().tolist() if level != config.ignore_index]
+        levels = [level for level in found.values.unique().tolist() if level not in config.ignored]
         strangers = [level for level in levels if not 0 <= level < (config.label_count or 0)]
         is_marker = len(strangers) == 1 and not 0 <= strangers[0] < max(255, (config.label_count or 0) + 1)
         if is_binary and levels == [-1, 1]:
@@ -105,7 +117,8 @@ def for_labels(name: str, config: Config, found: Found | None) -> str:
         elif is_binary and len(strangers) == 1 and 1 not in levels and strangers[0] >= 255:
             first = "two levels"
         elif is_marker and name == "target":
-            first, cures["void"] = "void", f"If it marks pixels to skip, pass ignore_index={strangers[0]}."
+            void = (*config.ignored, *strangers) if config.ignored else strangers[0]
+            first, cures["void"] = "void", f"If it marks pixels to skip, pass ignore_index={void}."
         elif is_binary and levels[-1] <= 255 and any(128 <= level < 255 for level in levels):
             first, cures["shades"] = "shades", f"If it holds shades from 0 to 255, pass {name} > 127."
         elif "classes" in cures and (ids := [level for level in strangers if level > 0 and level != 255]):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
@@ -10,12 +11,13 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._inputs.batch import Batch
-from torchseg_metrics._inputs.config import Config, Spacing
+from torchseg_metrics._inputs.config import Config, Spacing, is_metadata
 from torchseg_metrics._inputs.faults import FaultLog
+from torchseg_metrics._inputs.groups import GroupBatch
 from torchseg_metrics._inputs.sample import Kind, sample_like
 from torchseg_metrics._inputs.shapes import Arranged, Images, arrange
-from torchseg_metrics._inputs.spacing import read_spacing, stack_rows
-from torchseg_metrics._inputs.values import label_maps, winning_labels
+from torchseg_metrics._inputs.spacing import from_metadata, read_spacing, stack_rows
+from torchseg_metrics._inputs.values import at_size, label_maps, winning_labels
 from torchseg_metrics._kernels import paths
 
 _MAX_PADDED_SHARE = 2
@@ -69,77 +71,109 @@ def _pieces(lengths: Sequence[int], max_pairs: int) -> Iterator[tuple[slice, ...
     return (tuple(slice(start, start + step) for start, step in zip(first, steps, strict=True)) for first in starts)
 
 
-def _pair_scores(parts: Sequence[Tensor], references: int, multilabel: bool) -> Tensor:
+def _pair_scores(given: Sequence[Arranged], references: int, config: Config) -> Tensor:
+    parts = [at_size(preds, target.shape[3:], config) for preds, target in given]
     scores = parts[0] if len(parts) == 1 else _stacked(parts, 0)
     scores = scores[:, None].expand(-1, references, *scores.shape[1:]).flatten(0, 1)
-    return scores.flatten(0, 1)[:, None] if multilabel else scores
+    return scores.flatten(0, 1)[:, None] if config.multilabel else scores
 
 
 def _on_sample(work: Callable[["Reader"], Sequence[Tensor]], kind: Kind, config: Config, device: torch.device) -> Any:
     preds, target = sample_like(kind, config)
-    return work(Reader(preds.to(device), target.to(device), None, config, at_once=False))
+    return work(
+        Reader(preds.to(device), target.to(device), 1.0 if is_metadata(config.spacing) else None, config, at_once=False)
+    )
 
 
 class Reader:
     """One call's predictions, targets and spacing. Bad shapes are refused at once, and bad values as they are read.
 
-    With `at_once` bad values raise, which waits for the device; otherwise `log.counts` has them.
+    With `at_once` bad values raise, which waits for the device; otherwise `log.counts` has them. Groups are made of
+    what `source` reads, which may serve other measures too.
     """
 
     def __init__(
-        self, preds: Images, target: Images, spacing: Spacing | None, config: Config, *, at_once: bool
+        self,
+        preds: Images,
+        target: Images,
+        spacing: Spacing | None,
+        config: Config,
+        *,
+        at_once: bool,
+        source: "Reader | None" = None,
     ) -> None:
-        self.config, self.log = config, FaultLog(config, at_once=at_once)
-        self.parts = arrange(preds, target, config)
-        self.images = sum(part.target.shape[0] for part in self.parts)
-        self.device = self.parts[0].target.device if self.parts else torch.device("cpu")
-        self._spacing = None
+        self.config, self._source = config, None
         self._winners: dict[int, Tensor] = {}
-        if not self.images:
+        self._kept: dict[Any, tuple[Tensor, Tensor]] | None = None
+        """The latest label maps, if another reader may ask for them too."""
+        if config.groups is not None and not config.multilabel:
+            self._source = source or Reader(preds, target, spacing, config.ungrouped, at_once=at_once)
+            self._source._kept = self._source._kept or {}
+        self.log: FaultLog = FaultLog(config, at_once=at_once) if self._source is None else self._source.log
+        self.parts: list[Arranged] = arrange(preds, target, config) if self._source is None else self._source.parts
+        self.images: int = (
+            sum(part.target.shape[0] for part in self.parts) if self._source is None else self._source.images
+        )
+        self.device = self.parts[0].target.device if self.parts else torch.device("cpu")
+        self._spacing = None if self._source or not self.images else self._read_spacing(preds, target, spacing)
+        if not self.images and self._source is None:
             self._stand_in()
-        elif spacing is not None:
-            spacing = stack_rows(spacing, not isinstance(target, Tensor))
-            self._spacing = read_spacing(spacing, self.images, self.device, self.log)
-        self.channels = self.parts[0].target.shape[2]
+        self.channels = len(config.groups) if config.groups else self.parts[0].target.shape[2]
+
+    def _read_spacing(self, preds: Images, target: Images, spacing: Any) -> Any:
+        config = self.config
+        if is_metadata(config.spacing if spacing is None else spacing):
+            spacing = from_metadata(preds, target, self.images, config.spatial_dims, is_resized=config.resize)
+        if spacing is None:
+            return None
+        return read_spacing(stack_rows(spacing, isinstance(target, list | tuple)), self.images, self.device, self.log)
 
     def _stand_in(self) -> None:
         """One blank pixel, so that an empty batch's results have the right columns before they are cut off."""
         config, size = self.config, [1] * self.config.spatial_dims
-        channels = self.parts[0].target.shape[2] if self.parts else (config.multilabel and config.num_classes) or 1
+        channels = self.parts[0].preds.shape[1] if self.parts and config.multilabel else config.columns or 1
         scores = torch.zeros(1, channels if config.multilabel else len(config.labels), *size, device=self.device)
-        self.parts = [Arranged(scores, scores.new_zeros(1, 1, channels, *size, dtype=torch.uint8))]
-        self.log.at_once = False
+        target_channels = channels if config.multilabel and config.groups is None else 1
+        self.parts = [Arranged(scores, scores.new_zeros(1, 1, target_channels, *size, dtype=torch.uint8))]
+        self.log = FaultLog(replace(config, validate_args=False), at_once=False)
+        self._spacing = [(1.0,) * len(size)]
 
     def _labels(self, index: int) -> Tensor:
         """A part's `winning_labels`. They are kept, so that a picture need not read every score again."""
         if index not in self._winners:
-            self._winners[index] = winning_labels(self.parts[index].preds, self.config)
+            preds, target = self.parts[index]
+            self._winners[index] = winning_labels(preds, target.shape[3:], self.config)
         return self._winners[index]
 
     def verify(self, subject: Hashable, work: Callable[["Reader"], Sequence[Tensor]]) -> None:
         """On a card, see that `work` is right on built-in batches like these images, once for each `subject`."""
         if not paths.is_card(self.device):
             return
-        for kind in {Kind(a.dtype, b.dtype, a.shape[1], a.stride(1) == 1) for a, b in self.parts}:
+        for kind in {
+            Kind(a.dtype, b.dtype, a.shape[1], a.stride(1) == 1, a.shape[2:] != b.shape[3:]) for a, b in self.parts
+        }:
             trial = partial(_on_sample, work, kind, self.config, self.device)
             paths.verify(self.device, (subject, self.config, kind), trial)
 
     def _max_pixels(self, is_lean: bool) -> int:
         """How many pixels the pairs of one piece may have."""
-        labels = sum(part.target.numel() // self.channels * (1 + 1 / part.target.shape[1]) for part in self.parts)
+        labels = sum(target.numel() // target.shape[2] * (1 + 1 / target.shape[1]) for _, target in self.parts)
         cost = _BYTES_PER_PAIR_PIXEL
         if is_lean and paths.path(self.device) in ("numba", "triton") and len(self.parts) == 1:
             preds, target = self.parts[0]
-            cost = 10 + 2 * (preds.itemsize + target.itemsize) + 8 * target.is_floating_point()
+            cost = 10 + 2 * (preds.itemsize + target.itemsize) + 8 * (target.is_floating_point() + self.config.resize)
         return int(_FREE_BYTES + _BYTES_PER_LABEL * labels) // cost
 
     def groups(self, *, is_lean: bool = False, may_pad: bool = True) -> Iterator[Group]:
         """The images, in order. `is_lean` promises that only pixels are counted, which allows larger pieces."""
-        images, references, channels = self.parts[0].target.shape[:3]
-        if len(self.parts) == references == channels == 1:  # The usual batch, which always fits.
-            yield Group(images, 1, 1, map(self.batch, [0]))
+        images, references = self.parts[0].target.shape[:2]
+        # Groups that are only counted need no masks.
+        drawn = 1 if is_lean and self._source is not None else self.channels
+        if len(self.parts) == references == drawn == 1:  # The usual batch, which always fits.
+            yield Group(images, 1, self.channels, map(self.batch, [0]))
             return
-        max_pixels, shapes = self._max_pixels(is_lean), [part.target.shape for part in self.parts]
+        shapes = [torch.Size([*target.shape[:2], drawn, *target.shape[3:]]) for _, target in self.parts]
+        max_pixels = self._max_pixels(is_lean)
         for run in _runs(shapes, may_pad and self.config.void is not None, max_pixels):
             if run.stop - run.start > 1:
                 references = max(shape[1] for shape in shapes[run])
@@ -147,33 +181,43 @@ class Reader:
             else:
                 lengths = shapes[run.start][:3]
                 pieces = _pieces(lengths, max_pixels // shapes[run.start][3:].numel())
+                if drawn < self.channels:
+                    pieces = ((*piece[:2], slice(None)) for piece in pieces)
                 whole = shapes[run.start].numel() <= max_pixels
                 batches = map(partial(self.batch, run.start), [None] if whole else pieces)
-                yield Group(lengths[0], lengths[1], lengths[2], batches)
+                yield Group(lengths[0], lengths[1], self.channels, batches)
 
     def batch(self, index: int, piece: tuple[slice, ...] | None = None) -> Batch:
         """One of the `parts`, or a piece of it: some images, references and channels."""
-        (given, target), preds, multilabel = self.parts[index], self._labels(index), self.config.multilabel
+        config, channels = self.config, range(self.channels)[piece[2] if piece else slice(None)]
+        if self._source is not None:
+            return GroupBatch(self._source.batch(index, piece and (*piece[:2], slice(None))), config, channels)
+        (given, target), preds = self.parts[index], self._labels(index)
         spacing = None if self._spacing is None else self._spacing[index : index + target.shape[0]]
-        channels = range(self.channels)
         if piece is not None:
-            own = (piece[0], piece[2]) if multilabel else piece[:1]
-            given, preds, target, channels = given[own], preds[own], target[piece], channels[piece[2]]
+            own = (piece[0], piece[2]) if config.multilabel else piece[:1]
+            given, preds, target = given[own], preds[own], target[piece[:2] if config.groups else piece]
             spacing = None if spacing is None else spacing[piece[0]]
-        maps = label_maps(given, preds, target, self.log)
-        scores = partial(_pair_scores, [given], target.shape[1], multilabel) if given.is_floating_point() else None
-        return Batch(maps[0].flatten(0, 2), maps[1].flatten(0, 2), self.config, spacing, channels, scores)
+        if self._kept is None:
+            maps = label_maps(given, preds, target, self.log, channels)
+        else:
+            place = index, target.shape, *((cut.start or 0 for cut in piece[:2]) if piece else (0, 0))
+            maps = self._kept.get(place) or label_maps(given, preds, target, self.log, channels)
+            self._kept = {place: maps}
+        scores = partial(_pair_scores, [Arranged(given, target)], target.shape[1], config)
+        preds, target = (side.flatten(0, 2) for side in maps)
+        return Batch(preds, target, config, spacing, channels, scores if given.is_floating_point() else None)
 
     def _joined(self, run: slice, references: int) -> Batch:
-        given = [part.preds for part in self.parts[run]]
-        images = zip(
-            given, map(self._labels, range(run.start, run.stop)), (part.target for part in self.parts[run]), strict=True
+        config, parts, channels = self.config, self.parts[run], range(self.channels)
+        if self._source is not None:
+            return GroupBatch(self._source._joined(run, references), config, channels)
+        images = zip(parts, map(self._labels, range(run.start, run.stop)), strict=True)
+        sides = zip(
+            *(label_maps(part.preds, labels, part.target, self.log, channels) for part, labels in images), strict=True
         )
-        sides = zip(*(label_maps(*image, self.log) for image in images), strict=True)
-        preds, target = (_stacked(side, self.config.void).flatten(0, 2) for side in sides)
-        has_scores = all(image.is_floating_point() for image in given)
-        scores = partial(_pair_scores, given, references, self.config.multilabel) if has_scores else None
+        preds, target = (_stacked(side, config.void).flatten(0, 2) for side in sides)
+        has_scores = all(part.preds.is_floating_point() for part in parts)
+        scores = partial(_pair_scores, parts, references, config) if has_scores else None
         spacing = None if self._spacing is None else self._spacing[run]
-        return Batch(
-            preds, target, self.config, spacing, range(self.channels), scores, is_joined=self.config.void is not None
-        )
+        return Batch(preds, target, config, spacing, channels, scores, is_joined=config.void is not None)

@@ -1,12 +1,13 @@
 """Generated masks, on which a card is compared with the reference."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchseg_metrics._inputs.config import Config
+from torchseg_metrics._inputs.tables import IdMap
 
 # Large enough for keypoints in every octave, trees of two levels, and both the aligned and the ragged loads.
 SAMPLE_SIZES = {2: (90, 116), 3: (10, 36, 44)}
@@ -34,6 +35,17 @@ class Kind(NamedTuple):
     target_dtype: torch.dtype
     channels: int
     channels_last: bool
+    is_resized: bool
+
+
+def _held(ids: Iterable[int], dtype: torch.dtype) -> list[int]:
+    return [id_ for id_ in ids if torch.tensor(id_, device="cpu").to(dtype).item() == id_]
+
+
+def _stored(labels: Tensor, id_map: IdMap, dtype: torch.dtype) -> Tensor:
+    """Labels as ids that the map lists, with those of classes first."""
+    ids = sorted(_held(id_map, dtype), key=lambda id_: id_map[id_] is None) or [0]
+    return torch.tensor(ids, device="cpu")[labels % len(ids)]
 
 
 def sample_like(kind: Kind, config: Config) -> tuple[Tensor, Tensor]:
@@ -41,18 +53,30 @@ def sample_like(kind: Kind, config: Config) -> tuple[Tensor, Tensor]:
     is_scores, channels = kind.pred_dtype.is_floating_point, kind.channels
     by_argmax = is_scores and channels > 1 and not config.multilabel
     is_binary = torch.bool in kind[:2] or (is_scores and not by_argmax)
-    labels = 2 if is_binary else min(config.label_count or 4, channels if by_argmax else 4, 4)
+    labels = (
+        2
+        if is_binary
+        else min(
+            4 if config.any_ids else 2 if config.multilabel else config.stored_classes, channels if by_argmax else 4, 4
+        )
+    )
     # Many channels would make the usual size large.
     size = [max(8, side // (1 + channels // (64 if by_argmax else 4))) for side in SAMPLE_SIZES[config.spatial_dims]]
     preds, target, void = sample_labels(size, labels)
-    ignored = config.ignore_index
-    if ignored is not None and torch.tensor(ignored, device="cpu").to(kind.target_dtype).item() == ignored:
+    if config.target_map is not None:
+        target = _stored(target, config.target_map, kind.target_dtype)
+    if config.pred_map is not None and not is_scores:
+        preds = _stored(preds, config.pred_map, kind.pred_dtype)
+    for ignored in _held(config.ignored, kind.target_dtype)[:1]:
         target = target.masked_fill(void, ignored)
-    preds, target = (maps[:, None].expand(-1, channels, *size) for maps in (preds, target))
+    preds = preds[..., ::3, ::4] if kind.is_resized else preds
+    preds, target = (maps[:, None].expand(-1, channels, *maps.shape[1:]) for maps in (preds, target))
     if by_argmax:
         preds = preds == torch.arange(channels, device="cpu").view(-1, *[1] * len(size))
+    if kind.is_resized:  # Unequal heights, so that rounding decides no label.
+        preds = preds * (0.75 + torch.rand(preds.shape, generator=torch.Generator().manual_seed(0), device="cpu") / 4)
     preds = preds.to(kind.pred_dtype).contiguous()
     if kind.channels_last:
         preds = preds.movedim(1, -1).contiguous().movedim(-1, 1)
-    target = (target if config.multilabel else target[:, :1]).to(kind.target_dtype)
+    target = (target if config.multilabel and config.groups is None else target[:, :1]).to(kind.target_dtype)
     return preds, target[:, None] if config.multi_reference else target

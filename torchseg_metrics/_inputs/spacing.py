@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -45,6 +46,44 @@ def _tensor_rows(spacing: Tensor, images: int, log: FaultLog) -> Tensor:
     usable = (steps >= MIN_SPACING) & (steps <= MAX_SPACING)
     log.report(Fault.SPACING, (~usable).sum()[None], lambda _: Found(steps[~usable][0].item(), steps, steps))
     return steps.where(usable, 1.0).expand(images, dims)
+
+
+def _stored_rows(name: str, images: Any, count: int, dims: int) -> np.ndarray | None:
+    """(count, dims): the lengths of the columns of each image's affine, if all have one."""
+    if isinstance(images, list | tuple):
+        rows = [_stored_rows(name, image, 1, dims) for image in images]
+        return None if any(row is None for row in rows) else np.concatenate(rows)  # type: ignore[arg-type]
+    if (affine := getattr(images, "affine", None)) is None:
+        return None
+    affines = np.array(as_python(affine), np.float64, ndmin=3)
+    if len(affines) != count or affines.shape[2] <= dims:
+        raise ValueError(
+            f'spacing="metadata" needs an affine of {dims} axes for each of the {count} images, but that of {name} has '
+            f"shape {tuple(affine.shape)}. torch.stack keeps only the first image's: pass a list, or use MONAI's "
+            "DataLoader."
+        )
+    return np.linalg.norm(affines[:, :-1, :dims], axis=1)
+
+
+def from_metadata(preds: Any, target: Any, images: int, dims: int, *, is_resized: bool) -> list[list[float]]:
+    """A row for each image, from the target's affine or else the prediction's."""
+    theirs = _stored_rows("target", target, images, dims)
+    ours = None if is_resized else _stored_rows("preds", preds, images, dims)
+    if theirs is None and ours is None:
+        raise ValueError(
+            'spacing="metadata" reads the affine of a MONAI MetaTensor, and the target has none. Keep it a MetaTensor, '
+            "with set_track_meta(True), or pass the spacing as numbers."
+        )
+    # The identity is what a MetaTensor has that was made without an affine.
+    stated = [rows for rows in (theirs, ours) if rows is not None and (rows != 1).any()]
+    if len(stated) == 2 and not np.allclose(stated[0], stated[1], rtol=1e-3, atol=0):
+        place = int(np.abs(stated[0] / stated[1] - 1).max(axis=1).argmax())
+        raise ValueError(
+            f"The affines give an image two voxel sizes: {stated[0][place].tolist()} in the target, and "
+            f"{stated[1][place].tolist()} in preds. Pass the spacing as numbers, or preds.as_tensor() to use the "
+            "target's."
+        )
+    return (stated[0] if stated else np.ones((images, dims))).tolist()
 
 
 def stack_rows(spacing: Any, images_are_listed: bool) -> Any:

@@ -9,8 +9,8 @@ Label maps are contiguous, and (N, H, W) or (N, D, H, W). With ``classes`` given
 
 from torchseg_metrics._kernels.paths import backend
 from torchseg_metrics._kernels.plain.blocks import block_shades, block_sums
-from torchseg_metrics._kernels.plain.counts import class_counts
-from torchseg_metrics._kernels.plain.distances import edge_matches, nearest_distances
+from torchseg_metrics._kernels.plain.counts import class_counts, joint_counts
+from torchseg_metrics._kernels.plain.distances import edge_matches, element_distances, nearest_distances
 from torchseg_metrics._kernels.plain.edges import band_labels, edge_flags
 from torchseg_metrics._kernels.plain.hog import gradient_counts, hog_difference
 from torchseg_metrics._kernels.plain.labels import (
@@ -20,7 +20,8 @@ from torchseg_metrics._kernels.plain.labels import (
     threshold_labels,
 )
 from torchseg_metrics._kernels.plain.partitions import partition_sums
-from torchseg_metrics._kernels.plain.segments import order_statistics, segment_totals
+from torchseg_metrics._kernels.plain.resizing import resized_argmax
+from torchseg_metrics._kernels.plain.segments import order_statistics, segment_totals, weighted_quantiles
 from torchseg_metrics._kernels.plain.surf import boundary_haar_sums, boundary_keypoints
 
 __all__ = [
@@ -34,13 +35,17 @@ __all__ = [
     "class_counts",
     "edge_flags",
     "edge_matches",
+    "element_distances",
     "encode_labels",
     "gradient_counts",
     "hog_difference",
     "image_extents",
+    "joint_counts",
     "nearest_distances",
     "order_statistics",
     "partition_sums",
+    "resized_argmax",
     "segment_totals",
     "threshold_labels",
+    "weighted_quantiles",
 ]

@@ -1,6 +1,7 @@
 """Dtypes and constants that are safe on every device."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -36,3 +37,20 @@ def repeated(row: Sequence[float], count: int, dtype: torch.dtype, device: torch
     for column, value in others:
         rows[:, column].fill_(value)
     return rows
+
+
+@cache
+def _on_host(values: tuple[float, ...], dtype: torch.dtype, is_pinned: bool) -> Tensor:
+    with torch.inference_mode(False):
+        table = torch.tensor(values, dtype=dtype, device="cpu")
+        return table.pin_memory() if is_pinned else table
+
+
+def constant(values: Sequence[float], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A table that follows from options alone, without waiting for the device. It must not be changed.
+
+    The host's copy is kept for good, since a CUDA graph reads it at every replay.
+    """
+    if device.type == "meta":
+        return torch.empty(len(values), dtype=dtype, device=device)
+    return _on_host(tuple(values), dtype, device.type == "cuda").to(device, non_blocking=device.type == "cuda")

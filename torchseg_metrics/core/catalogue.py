@@ -44,12 +44,13 @@ DEFAULT_KEYS = (
     "hd95",
 )
 """The default suite. A new measure does not join it, so logs keep their keys and steps their cost."""
-SHARED_OPTIONS = "pool", "relative", "scale", "tolerance"
+SHARED_OPTIONS = "area_weighted", "pool", "relative", "scale", "tolerance"
 """The measures' own options that a suite hands on."""
 
 
-def _metric_of(measure: Measure, **options: Any) -> SegmentationMetric:
-    own = {name: options.pop(name) for name in measure.options if name in options}
+def metric_of(measure: Measure, **options: Any) -> SegmentationMetric:
+    """A metric of this measure. The options may be the measure's own too."""
+    own = {name: options.pop(name) for name in measure.options if name in options and name != "average"}
     return SegmentationMetric(measure.with_options(**own), **options)
 
 
@@ -66,7 +67,7 @@ def register(measure: Declared, key: str | None = None) -> Declared:
         raise ValueError(f"A measure's key is letters, digits and underscores, but not 'id' or 'name'; got {key!r}.")
     if key in DEFAULT_KEYS and key in MEASURES:
         raise ValueError(f"{key!r} is a built-in measure. Give {type(instance).__name__} a key of its own.")
-    MEASURES[key], METRICS[key] = instance, partial(_metric_of, instance)
+    MEASURES[key], METRICS[key] = instance, partial(metric_of, instance)
     for table in (MEASURES, METRICS):
         for known in sorted(table, key=lambda known: (*DEFAULT_KEYS, known).index(known)):
             table[known] = table.pop(known)  # type: ignore[assignment]

@@ -16,7 +16,7 @@ from torchseg_metrics.core.scorer import SCORERS, Outcome, Scorer
 from torchseg_metrics.core.state import check_fit
 
 
-def _detached(images: Images) -> list[Tensor]:
+def _detached(images: Any) -> list[Tensor]:
     return [images.detach()] if isinstance(images, Tensor) else [image.detach() for image in images]
 
 

@@ -35,14 +35,14 @@ def changed_settings(measure: Measure, config: Config) -> list[str]:
     Defaults are left out so that a new option does not rename the states in saved checkpoints. One with a `former`
     value always stands, which tells its states from those that were saved before it.
     """
-    settings = []
+    settings, later = [], measure.former_options(config.spatial_dims)
     for owner in (config, measure):
         own = (field for field in fields(owner) if field.name not in ("any_ids", "validate_args"))
         texts = ((field, option_text(getattr(owner, field.name))) for field in own)
         settings += sorted(
             f"{field.name}={text}"
             for field, text in texts
-            if "former" in field.metadata or text != option_text(field.metadata.get("first_default", field.default))
+            if field.name in later or text != option_text(field.metadata.get("first_default", field.default))
         )
     return settings if is_built_in(type(measure)) else [*settings, type(measure).__qualname__]
 

@@ -7,6 +7,7 @@ from copy import copy
 from dataclasses import MISSING, Field, dataclass, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeAlias, dataclass_transform
 
+import torch
 from torch import Tensor
 
 from torchseg_metrics._inputs import Batch, Config, InputOptions, option
@@ -42,6 +43,7 @@ class Measure(ABC):
         notes: The names of more rows that `count` gives, which are always added up.
         has_classes: Whether there is a score for each class, along the last axis.
         reads: "classes"; "ids" if labels only tell regions apart; or "scores" if it calls `Batch.scores`.
+        needs_one_label: Whether `multilabel` and `groups` are refused, as they are with "ids".
         only_2d: Whether volumes are refused.
         uses_spacing: Whether the pixel's size can change it.
         waits: Whether `count` reads values back from the device, as `item`, `nonzero` and `unique` do. Such a
@@ -57,6 +59,7 @@ class Measure(ABC):
     notes: ClassVar[tuple[str, ...]] = ()
     has_classes: ClassVar[bool] = False
     reads: ClassVar[Literal["classes", "ids", "scores"]] = "classes"
+    needs_one_label: ClassVar[bool] = False
     only_2d: ClassVar[bool] = False
     uses_spacing: ClassVar[bool] = True
     waits: ClassVar[bool] = False
@@ -125,6 +128,19 @@ class Measure(ABC):
         """From the (N, A, ...) scores against each reference to one for each image, to rank it by."""
         return self.summary(mean_over_references(scores))
 
+    def across_classes(self, rows: Rows, config: Config) -> Rows:
+        """The (N, A, ...) rows, once an image's channels have become its columns. Asked for if `is_ranked_by_value`."""
+        return rows
+
+    @property
+    def is_ranked_by_value(self) -> bool:
+        """Whether an image is ranked by the `value` of its own tally, and not by `image_scores`."""
+        return False
+
+    def result(self, values: Tensor) -> Tensor:
+        """A copy of values, in the dtype that users get."""
+        return values.to(torch.float32, copy=True)
+
     @property
     def has_ratios(self) -> bool:
         """Whether a tally is numerators and denominators, beside the notes."""
@@ -136,10 +152,10 @@ class Measure(ABC):
         reductions = "summary", "pooled_scores", "value"
         return self.has_ratios and all(getattr(type(self), name) is getattr(Measure, name) for name in reductions)
 
-    @property
-    def former_options(self) -> dict[str, Any]:
-        """The values that results had, which were stored before these options came."""
-        return {field.name: field.metadata["former"] for field in fields(self) if "former" in field.metadata}
+    def former_options(self, dims: int | None = None) -> dict[str, Any]:
+        """The values that results had, which were stored before these options came: in `dims` dimensions, or any."""
+        later = ((field.name, field.metadata) for field in fields(self) if "former" in field.metadata)
+        return {name: about["former"] for name, about in later if dims in (None, *about["former_dims"])}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -162,8 +178,9 @@ class Measure(ABC):
         """Why this measure does not apply to such inputs, if it does not."""
         if self.only_2d and config.spatial_dims != 2:
             return "is for 2D images only, and these masks are 3D (spatial_dims=3). Pass the slices as a batch."
-        if self.reads == "ids" and config.multilabel:
-            return "compares partitions, with one label a pixel, so it cannot take multilabel=True."
+        if (self.reads == "ids" or self.needs_one_label) and config.has_channels:
+            what = "compares partitions, with" if self.reads == "ids" else "needs"
+            return f"{what} one label a pixel, so it cannot take {'groups' if config.groups else 'multilabel=True'}."
         if self.reads != "ids" and config.any_ids:
             return "compares classes, and region ids are not classes. Use `binary` or `classes`."
         return None
@@ -188,7 +205,8 @@ def input_config(options: Mapping[str, Any], others: Mapping[str, Any], *, reads
     if unknown := options.keys() - InputOptions.__optional_keys__:
         known = sorted({*InputOptions.__optional_keys__, *others} - unknown)
         raise ValueError(f"Unknown option {', '.join(sorted(unknown))}. The options are {', '.join(known)}.")
-    return Config(**options, any_ids=reads_ids and options.get("num_classes") is None)
+    has_classes = any(options.get(name) is not None for name in ("num_classes", "target_map", "pred_map"))
+    return Config(**options, any_ids=reads_ids and not has_classes)
 
 
 class Fraction(Measure):

@@ -12,9 +12,19 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from torchseg_metrics._inputs import Config, Images, InputOptions, OtherInputOptions, Reader, Spacing, option
+from torchseg_metrics._inputs import (
+    Config,
+    IgnoreIndex,
+    Images,
+    InputOptions,
+    OtherInputOptions,
+    Reader,
+    Spacing,
+    option,
+)
 from torchseg_metrics._inputs.checks import flag, one_of, whole_number
 from torchseg_metrics._inputs.faults import raise_counted
+from torchseg_metrics._inputs.shapes import from_arrays
 from torchseg_metrics._kernels import paths
 from torchseg_metrics.core import ids as image_ids
 from torchseg_metrics.core.compiled import are_plain, score_in_graph
@@ -27,7 +37,7 @@ from torchseg_metrics.core.state import Samples, TallyState, check_fit, commit
 from torchseg_metrics.core.statistics import Series, intervals
 from torchseg_metrics.core.tallies import Member
 
-Average = Literal["macro", "none"] | None
+Average = Literal["macro", "micro", "weighted", "none"] | None
 
 
 class StateOptions(TypedDict, total=False):
@@ -72,7 +82,9 @@ class DeclaredAverage:
     """The option of measures with classes."""
 
     average: Average = option(
-        "macro", '"macro" gives the mean over the classes that have a value, and "none" their (C,) values.'
+        "macro",
+        '"macro" gives the mean over the classes that have a value, and "none" their (C,) values. For measures of '
+        'pixel counts, "micro" adds up the classes\' counts, and "weighted" weighs classes by their target pixels.',
     )
 
 
@@ -81,6 +93,17 @@ def described_by(measure: Measure | type[Measure]) -> dict[str, Any]:
     lower, upper = (None if math.isinf(bound) else float(bound) for bound in measure.bounds)
     bounds = {"plot_lower_bound": lower, "plot_upper_bound": upper}
     return {"key": measure.key, "higher_is_better": measure.higher_is_better, **bounds}
+
+
+def averaged(measure: Measure, average: Average) -> Measure:
+    """The measure that counts what this `average` needs."""
+    if one_of("average", average, ("macro", "micro", "weighted", "none", None)) not in ("micro", "weighted"):
+        return measure
+    if "average" not in measure.options:
+        raise ValueError(
+            f"average={average!r} is for measures of each class's pixel counts, such as IoU, but not {measure.key}."
+        )
+    return measure.with_options(average=average)
 
 
 @documented(DeclaredAverage, implied=DeclaredState)
@@ -110,12 +133,13 @@ class SegmentationMetric(TallyState):
         self,
         measure: Measure,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         average: Average = "macro",
         **options: Unpack[OtherOptions],
     ) -> None:
         if not isinstance(measure, Measure) or not measure.key:
             raise TypeError(f"measure must be an instance of a Measure that has a key, got {measure!r}.")
+        measure = averaged(measure, average)
         given = {
             name: value
             for name, value in (("num_classes", num_classes), ("ignore_index", ignore_index))
@@ -126,7 +150,7 @@ class SegmentationMetric(TallyState):
         }
         own: dict[str, Any] = {name: value for name, value in options.items() if name not in inputs}
         config, keep_samples = measure.config(inputs), flag("keep_samples", own.pop("keep_samples", False))
-        columns = (config.num_classes or int(not config.multilabel)) if measure.has_classes else 1
+        columns = (config.columns or int(not config.multilabel)) if measure.has_classes else 1
         if columns:
             measure.check_classes(columns)
         for name, value in described_by(measure).items():
@@ -137,7 +161,7 @@ class SegmentationMetric(TallyState):
         identity = digest(member.identity, keep_samples, id(type(self).update))
         super().__init__(_state_names(self.key, settings), identity, sum(member.lines), columns, **own)
         self.measure, self.config, self.keep_samples = measure, config, keep_samples
-        self.average = one_of("average", average, ("macro", "none", None)) or "none"
+        self.average = measure.options.get("average", average) if average == "macro" else average or "none"
         self._scorer, self._settings, self._given = Scorer([member]), settings, frozenset(inputs)
 
     def __getattr__(self, name: str) -> Any:
@@ -161,7 +185,9 @@ class SegmentationMetric(TallyState):
         if option in InputOptions.__optional_keys__:
             return self.__dict__.get("config")  # torch 2.8 cannot trace vars().
         measure = self.__dict__.get("measure")
-        return measure if measure is not None and option in measure.__dataclass_fields__ else None
+        return (
+            measure if measure is not None and option != "average" and option in measure.__dataclass_fields__ else None
+        )
 
     @property
     def _member(self) -> Member:
@@ -235,7 +261,7 @@ class SegmentationMetric(TallyState):
 
     def _value(self, totals: Tensor) -> Tensor:
         by_class = self.average == "none" and self.has_class_axis
-        return (self._member.class_values if by_class else self._member.value)(totals).to(torch.float32, copy=True)
+        return self.measure.result((self._member.class_values if by_class else self._member.value)(totals))
 
     @contextmanager
     def _all_ranks(self) -> Iterator[Tensor]:
@@ -339,7 +365,7 @@ class SegmentationMetric(TallyState):
     def _former_names(self) -> list[str]:
         """What the sums were called before the measure had its later options, if those allow such a state."""
         measure = self._declared or self.measure
-        former, declared = measure.former_options, measure.__dataclass_fields__
+        former, declared = measure.former_options(self.config.spatial_dims), measure.__dataclass_fields__
         if not former or any(
             measure.options[name] not in (old, declared[name].default) for name, old in former.items()
         ):
@@ -356,7 +382,7 @@ class SegmentationMetric(TallyState):
         super()._load_from_state_dict(state_dict, prefix, *args)
         if former is not None and (self._kept_rows or self._sums.any()):
             self._declared = self.measure
-            self._score_by(self.measure.with_options(**self.measure.former_options))
+            self._score_by(self.measure.with_options(**self.measure.former_options(self.config.spatial_dims)))
 
     def _end_former_state(self) -> None:
         if self._declared is not None:
@@ -373,7 +399,9 @@ class SegmentationMetric(TallyState):
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
         """Add the batches of another metric with the same settings."""
         if isinstance(incoming_state, SegmentationMetric):
-            for name in self.measure.former_options.keys() & incoming_state.measure.options.keys():
+            for name in (
+                self.measure.former_options(self.config.spatial_dims).keys() & incoming_state.measure.options.keys()
+            ):
                 if (own := getattr(self, name)) != (other := getattr(incoming_state, name)):
                     raise ValueError(f"A state of {name}={other!r} cannot be merged into one of {name}={own!r}.")
         super().merge_state(incoming_state)
@@ -421,11 +449,13 @@ def update_together(
     if torch.compiler.is_compiling():
         # A state that grows cannot be part of a graph.
         grows = any(keeping) or len(ranked) > 0 or not all(metric._sums.shape[1] for metric in metrics)
-        if grows or scorer.waits or not (are_plain(preds) and are_plain(target)):
+        if grows or scorer.waits or isinstance(spacing, str) or not (are_plain(preds) and are_plain(target)):
             outside = torch.compiler.disable(update_together)
             return outside(metrics, scorer, preds, target, ids, spacing, ranked, readers, before_commit)
         outcomes, packed = score_in_graph(scorer, preds, target, spacing, [metric._sums for metric in metrics]), None
     else:
+        if metrics[0].device.type != "cpu":
+            preds, target = (from_arrays(images, metrics[0].device) for images in (preds, target))
         outcomes = scorer.score(
             preds,
             target,

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from torchseg_metrics._inputs import Batch, Config, Images, OtherInputOptions, Reader, Spacing
+from torchseg_metrics._inputs import Batch, Config, IgnoreIndex, Images, OtherInputOptions, Reader, Spacing
 from torchseg_metrics._inputs.reader import Group
 from torchseg_metrics._kernels import paths
 from torchseg_metrics._kernels.numbers import wide_float, widen
@@ -18,7 +18,15 @@ from torchseg_metrics.core.identity import digest, is_built_in
 from torchseg_metrics.core.ids import fingerprints
 from torchseg_metrics.core.measure import Measure, Rows, mean_over_references
 from torchseg_metrics.core.signatures import documented
-from torchseg_metrics.core.tallies import Counted, Member, by_image, image_scores, scores_by_reference, tallies
+from torchseg_metrics.core.tallies import (
+    Counted,
+    Member,
+    across_classes,
+    by_image,
+    image_scores,
+    scores_by_reference,
+    tallies,
+)
 
 SCORERS: "WeakValueDictionary[str, Scorer]" = WeakValueDictionary()
 """By handle, for a compiled graph to find them."""
@@ -56,7 +64,7 @@ def _checked_rows(member: Member, batch: Batch) -> Rows:
     if not isinstance(rows, dict | Mapping):
         raise TypeError(f'{type(measure).__name__}.count must return rows by name, such as {{"score": values}}.')
     rows = {name: row if row.dtype is wide else row.to(wide) for name, row in rows.items()}
-    pairs, last = batch.target.shape[0], (len(batch.labels),) if measure.has_classes else ()
+    pairs, last = batch.pairs, (len(batch.labels),) if measure.has_classes else ()
     if not measure.has_ratios:
         rows["scored"] = widen(batch.has_pixels()).view(pairs, *[1] * len(last)).expand(pairs, *last)
     for name in (*member.summed, *("score",) * (type(measure).score is Measure.score)):
@@ -74,9 +82,10 @@ class _Pass:
         self.members, self.config = members, config
         self._is_lean = all(member.measure.is_lean for member in members)
         # A user's measure need not know of void unless the user has asked for it.
-        self._may_pad = config.ignore_index is not None or all(is_built_in(type(member.measure)) for member in members)
+        self._may_pad = config.has_void or all(is_built_in(type(member.measure)) for member in members)
         self._has_means = any(member.is_mean for member in members)
         self._waiting = [member.measure.key for member in members if member.measure.waits]
+        self._joining = [each for each in members if each.measure.is_ranked_by_value]
         self._families: dict[str, list[Member]] = {}
         self._kinds: dict[bool, list[Member]] = {}
         for member in members:
@@ -97,7 +106,7 @@ class _Pass:
 
     def _count_group(self, group: Group, on_host: bool, with_scores: bool, with_targets: bool) -> Counted:
         pieces, has_pixels, targets = [], [], []
-        may_be_void = with_scores and (self.config.ignore_index is not None or group.references > 1)
+        may_be_void = with_scores and (self.config.has_void or group.references > 1)
         for batch in group.batches:
             batch = batch.on_host() if on_host else batch
             pieces.append(self._count_pairs(batch))
@@ -107,9 +116,13 @@ class _Pass:
         rows = pieces[0]
         if len(pieces) > 1:
             rows = {m: {name: torch.cat([piece[m][name] for piece in pieces]) for name in rows[m]} for m in rows}
+        if self.config.has_channels:
+            rows = {member: by_image(own, group, member) for member, own in rows.items()}
+        for member in self._joining:
+            rows[member] = across_classes(rows[member], group, member)
         return Counted(
             group,
-            {member: by_image(own, group, member) for member, own in rows.items()} if self.config.multilabel else rows,
+            rows,
             _joined(has_pixels) if has_pixels else None,
             _joined(targets).view(group.images, -1).sum(dim=1) if targets else None,
         )
@@ -145,6 +158,8 @@ class _Pass:
                 stacked = _whole([torch.stack(image_scores(asked, group), dim=1) for group in groups], reader)
                 scores = {member: stacked[:, place] for place, member in enumerate(asked)}
             for member, (each, total) in zip(members, own, strict=True):
+                if member in scores and member.measure.is_ranked_by_value:
+                    scores[member] = member.value(each)
                 outcomes[member] = Outcome(each, total, scores.get(member), reader.log.counts, targets)
         return outcomes
 
@@ -172,6 +187,7 @@ class Scorer:
             binary = replace(member.config, any_ids=False) if member.config.any_ids else member.config
             alike.setdefault(binary if binary.validate_args and binary in configs else member.config, []).append(member)
         self._passes = [_Pass(own, config) for config, own in alike.items()]
+        self._configs = sorted(alike, key=lambda config: config.groups is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scorer, (self.members,)
@@ -192,12 +208,13 @@ class Scorer:
         The members at the places in `ranked` also score each image. `readers` receives those that were used.
         """
         outcomes, asked = {}, {self.members[place] for place in ranked}
+        readers = {} if readers is None else readers
         with _without_autograd(target):
+            for config in self._configs:
+                source = readers.get(config.ungrouped) if config.groups and not config.multilabel else None
+                readers[config] = Reader(preds, target, spacing, config, at_once=at_once, source=source)
             for one_pass in self._passes:
-                reader = Reader(preds, target, spacing, one_pass.config, at_once=at_once)
-                outcomes.update(one_pass.outcomes(reader, asked, with_targets=with_targets))
-                if readers is not None:
-                    readers[one_pass.config] = reader
+                outcomes.update(one_pass.outcomes(readers[one_pass.config], asked, with_targets=with_targets))
         return [outcomes[member] for member in self.members]
 
 
@@ -230,7 +247,7 @@ def score_images(
     preds: Images,
     target: Images,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     formula: Callable[[Rows], Tensor] | None = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:

@@ -223,6 +223,10 @@ class TallyState(Metric):
             return self._sums
         return self._sums + self._all_rows()[:, 1:].sum(dim=0).view(self._sums.shape)
 
+    def _sum_kept(self) -> None:
+        """Keep only the sum of the kept images."""
+        vars(self).update({self._sums_name: self._total(), **{name: [] for name in _KEPT}})
+
     def reset(self) -> None:
         """Forget every batch. The state keeps its memory, so a captured CUDA graph stays valid."""
         if self._is_synced:

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, TypeAlias, Unpack
+from typing import Any, Literal, Self, TypeAlias, Unpack
 
 from torch import Tensor
 from torchmetrics import Metric, MetricCollection
 
-from torchseg_metrics._inputs import Config, Images, InputOptions, Reader, Spacing, option
+from torchseg_metrics._inputs import Config, IgnoreIndex, Images, InputOptions, Reader, Spacing, option
 from torchseg_metrics._inputs.checks import ClassNames, class_name_list, flag, one_of
 from torchseg_metrics.core.catalogue import (
     MEASURES,
@@ -16,6 +16,7 @@ from torchseg_metrics.core.catalogue import (
     SHARED_OPTIONS,
     default_keys,
     default_ranking,
+    metric_of,
     shared_options,
 )
 from torchseg_metrics.core.class_value import ClassValue
@@ -25,6 +26,7 @@ from torchseg_metrics.core.metric import DeclaredState, OtherOptions, Segmentati
 from torchseg_metrics.core.scorer import Scorer
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.core.statistics import intervals
+from torchseg_metrics.protocols import PROTOCOLS
 
 Entry: TypeAlias = str | Measure | Metric
 Entries: TypeAlias = Sequence[Entry] | Mapping[str, Entry]
@@ -47,9 +49,40 @@ def named_entries(metrics: Any) -> dict[str, Any]:
     return dict(metrics)
 
 
+def checked_per_key(per_key: Any, names: Collection[str]) -> Mapping[str, Mapping[str, Any]]:
+    """`per_key`, for members of these names."""
+    per_key = {} if per_key is None else per_key
+    if not isinstance(per_key, Mapping) or not all(isinstance(own, Mapping) for own in per_key.values()):
+        raise ValueError(
+            f'per_key must hold options by key, as {{"hd95": {{"one_empty": 374}}}} does; got {per_key!r}.'
+        )
+    if strangers := [name for name in per_key if name not in names]:
+        raise ValueError(f"Options are set for {strangers[0]}, which is not among the measures: {', '.join(names)}.")
+    return per_key
+
+
+def protocol_arguments(name: str, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A protocol as the suite's arguments. With other `metrics`, its options go to those that take them."""
+    protocol = PROTOCOLS[one_of("protocol", name, PROTOCOLS)]
+    entries = named_entries(overrides.get("metrics") or protocol.metrics)
+    entries = {
+        name: protocol.metrics.get(entry, entry) if isinstance(entry, str) else entry for name, entry in entries.items()
+    }
+    keys = [entry for entry in entries.values() if isinstance(entry, str) and entry in MEASURES]
+    taken = {option for key in keys for option in shared_options(MEASURES[key], protocol.options)}
+    options = {
+        option: value for option, value in protocol.options.items() if option in taken or option not in SHARED_OPTIONS
+    }
+    per_key = {key: dict(own) for key, own in protocol.per_key.items() if isinstance(entries.get(key), str)}
+    for key, own in checked_per_key(overrides.get("per_key"), entries).items():
+        per_key[key] = {**per_key.get(key, {}), **own}
+    return {**options, **overrides, "metrics": entries, "per_key": per_key}
+
+
 class SuiteOptions(OtherOptions, total=False):
     """The options that the suite does not spell out."""
 
+    area_weighted: bool
     pool: Pool
     relative: bool
     scale: int | Literal["auto"]
@@ -61,6 +94,7 @@ class DeclaredSuite(DeclaredState):
     """The defaults and meanings of `SuiteOptions`."""
 
     pool: Pool | None = option(None, "For the members that have this option. None leaves each its own.")
+    area_weighted: bool | None = option(None, "Likewise, for the surface measures.")
     relative: bool | None = option(None, "Likewise, for the block error and HOSUR.")
     scale: int | Literal["auto"] | None = option(None, "Likewise, for the block error and HOSUR.")
     tolerance: Any = option(None, "That of surface Dice.")
@@ -73,34 +107,39 @@ def _passed_by(name: str, setting: str, wanted: Any, own: Any) -> ValueError:
     )
 
 
-def _member(name: str, entry: Any, options: Mapping[str, Any], shared: Mapping[str, Any], config: Config) -> Metric:
+def _member(
+    name: str, entry: Any, options: Mapping[str, Any], shared: Mapping[str, Any], own: Mapping[str, Any], config: Config
+) -> Metric:
     if not isinstance(entry, Measure | Metric):
         key = one_of("Each name in metrics", entry, METRICS)
-        return METRICS[key](**options, **shared_options(MEASURES[key], shared))
-    metric = SegmentationMetric(entry, **options) if isinstance(entry, Measure) else entry
+        return METRICS[key](**{**options, **shared_options(MEASURES[key], shared), **own})
+    if own and isinstance(entry, Metric):
+        raise ValueError(f"per_key has options for {name}, which is an instance with its own. Name it by its key.")
+    metric = metric_of(entry, **{**options, **own}) if isinstance(entry, Measure) else entry
     if not isinstance(metric, SegmentationMetric):
         return metric
     measure = metric.measure
     idle = {"validate_args", *["spacing"] * (not measure.uses_spacing), *["num_classes"] * metric.config.any_ids}
     for setting in sorted(options.keys() & InputOptions.__optional_keys__ - metric._given - idle):
-        if (wanted := getattr(config, setting)) != (own := getattr(metric.config, setting)):
-            raise _passed_by(name, setting, wanted, own)
+        if (wanted := getattr(config, setting)) != (kept := getattr(metric.config, setting)):
+            raise _passed_by(name, setting, wanted, kept)
     for setting, wanted in shared_options(measure, shared).items():
-        if wanted != (own := measure.options[setting]) == measure.__dataclass_fields__[setting].default:
-            raise _passed_by(name, setting, wanted, own)
+        if wanted != (kept := measure.options[setting]) == measure.__dataclass_fields__[setting].default:
+            raise _passed_by(name, setting, wanted, kept)
     return metric
 
 
 def _class_values(
     name: str, metric: SegmentationMetric, class_names: ClassNames | None, separator: str
 ) -> dict[str, ClassValue]:
-    classes = metric.config.num_classes or len(class_names or ())
+    class_names = class_names if metric.config.groups is None else list(metric.config.groups)
+    classes = metric.config.columns or len(class_names or ())
     if not classes:
         raise ValueError("per_class=True with multilabel=True needs num_classes or class_names.")
     names = (
         list(map(str, range(classes)))
         if class_names is None
-        else class_name_list(class_names, classes, metric.config.ignore_index, "different names")
+        else class_name_list(class_names, classes, metric.config.ignored_labels, "different names")
     )
     if len(set(names)) != classes:
         raise ValueError(f"class_names needs {classes} different names, one for each class; got {names}.")
@@ -120,8 +159,9 @@ class SegmentationSuite(MetricCollection):
         metrics: By default those of the 21 standard measures that apply. Otherwise keys such as "hd95", measures
             or metrics, in a list or a dict by name. A metric keeps its own options, and may be any torchmetrics
             `Metric`; those get `preds` and `target` as they come.
+        per_key: Options for single members, which come before the suite's: `{"hd95": {"one_empty": 374}}`.
         per_class: Add a scalar such as `iou/road` for each scored class of each measure with classes.
-        class_names: One name for each class, as a list or a dict by class, for `per_class`.
+        class_names: One name for each class, as a list or a dict by class, for `per_class`. Groups have their own.
         class_separator: Stands between a key and a class's name.
         prefix: Put before every key.
         postfix: Put after every key.
@@ -137,7 +177,8 @@ class SegmentationSuite(MetricCollection):
         metrics: Entries | None = None,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
+        per_key: Mapping[str, Mapping[str, Any]] | None = None,
         per_class: bool = False,
         class_names: ClassNames | None = None,
         class_separator: str = "/",
@@ -155,9 +196,13 @@ class SegmentationSuite(MetricCollection):
         )
         entries = named_entries(default_keys(config) if metrics is None else metrics)
         super().__init__({}, prefix=prefix, postfix=postfix, compute_groups=False)
-        self.class_separator = class_separator
+        self.class_separator, self.class_names, per_key = (
+            class_separator,
+            class_names,
+            checked_per_key(per_key, entries),
+        )
         for name, entry in entries.items():
-            metric = _member(name, entry, given, shared, config)
+            metric = _member(name, entry, given, shared, per_key.get(name, {}), config)
             try:
                 self[name] = metric
             except (KeyError, TypeError) as error:
@@ -171,6 +216,21 @@ class SegmentationSuite(MetricCollection):
                 # Not through add_module, which refuses the dot in a name such as "St. Bernard".
                 self._modules.update(_class_values(name, metric, class_names, class_separator))
         self._scorer = Scorer([metric._member for metric in self._own().values() if not metric._is_customised])
+
+    @classmethod
+    def from_protocol(cls, name: str, **overrides: Any) -> Self:
+        """A suite that gives a benchmark's own number, from the labels as its files store them.
+
+        Args:
+            name: One of `torchseg_metrics.protocols.PROTOCOLS`.
+            **overrides: Any argument of the suite. It replaces the protocol's, but `per_key` adds to it.
+
+        Examples:
+            >>> label_ids, train_ids = torch.tensor([[7, 7, 8, 0]]), torch.tensor([[0, 1, 1, 5]])
+            >>> SegmentationSuite.from_protocol("cityscapes")(train_ids, label_ids)
+            {'iou': tensor(0.5000), 'category_iou': tensor(1.)}
+        """
+        return cls(**protocol_arguments(name, overrides))
 
     def _own(self) -> dict[str, SegmentationMetric]:
         return {name: metric for name, metric in self._modules.items() if isinstance(metric, SegmentationMetric)}
@@ -309,7 +369,10 @@ class SegmentationSuite(MetricCollection):
                 found[name] = ends[metric.source, True][:, metric.label].float()
         return self._named(found)
 
+    def _counts_empty(self) -> str | None:
+        return next((name for name, metric in self._own().items() if "missed" in metric.measure.notes), None)
+
     def empty_counts(self) -> dict[str, Tensor] | None:
         """`SegmentationMetric.empty_counts` of the first member that has them, if any does."""
-        counting = (metric for metric in self._own().values() if "missed" in metric.measure.notes)
-        return next((metric.empty_counts() for metric in counting), None)
+        name = self._counts_empty()
+        return None if name is None else self._own()[name].empty_counts()

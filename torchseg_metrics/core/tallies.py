@@ -82,6 +82,15 @@ def by_image(rows: Rows, group: Group, member: Member) -> Rows:
     return joined
 
 
+def across_classes(rows: Rows, group: Group, member: Member) -> Rows:
+    """`Measure.across_classes` for (N * A, ...) rows."""
+    by_reference = {name: values.unflatten(0, (group.images, -1)) for name, values in rows.items()}
+    return {
+        name: values.flatten(0, 1)
+        for name, values in member.measure.across_classes(by_reference, member.config).items()
+    }
+
+
 def scores_by_reference(scores: Tensor, counted: Counted, member: Member) -> Tensor:
     """(N, A, ...) from (N * A, ...) scores, with NaN for all-void pairs and unscored classes."""
     has_classes, group, has_pixels = member.measure.has_classes, counted.group, counted.has_pixels

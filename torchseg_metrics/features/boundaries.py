@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchseg_metrics._inputs import Config, Reader
+from torchseg_metrics._inputs import Config, IgnoreIndex, Reader
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics.features._grey import image_batch
 
@@ -12,7 +12,7 @@ def _boundaries(reader: Reader) -> list[Tensor]:
     return [(reader.batch(0).edge_flags()[1] & BETWEEN_LABELS).to(torch.bool)]
 
 
-def boundary_map(labels: Tensor, *, ignore_index: int | None = None, spatial_dims: int = 2) -> Tensor:
+def boundary_map(labels: Tensor, *, ignore_index: IgnoreIndex = None, spatial_dims: int = 2) -> Tensor:
     """Mark the pixels that have a face neighbour with another label.
 
     Args:

@@ -30,11 +30,11 @@ _PROBABILITIES, _LOGITS, _POSITIVE_LOGITS = "probabilities", "logits", "logits a
 
 @dataclass(frozen=True)
 class BinaryReader:
-    """Reads one folder, by the command's options. Only in a target does `ignore_index` mark void."""
+    """Reads one folder, by the command's options. Only in a target do the `ignored` values mark void."""
 
     is_target: bool
     threshold: float = 0.5
-    ignore_index: int | None = None
+    ignored: tuple[int, ...] = ()
     from_logits: bool = False
     nonzero: bool = False
     soft: bool = False
@@ -44,11 +44,13 @@ class BinaryReader:
 
     def read(self, raster: Raster) -> Labels:
         """1 for object, 0 for the rest and `VOID` for a target's ignored pixels."""
-        picture = picture_of(raster, self.ignore_index)
+        picture = picture_of(raster, self.ignored)
         ignored, others = picture.ignored, picture.brightness[~picture.ignored].max(initial=0)
-        if not self.is_target and self.ignore_index == picture.scale:
+        if not self.is_target and picture.scale in self.ignored:
             # Targets of 0, 1 and void often go with predictions in which 255 is the object, or a shade.
             ignored = ignored & bool(others == 1 or (others and (picture.is_coloured or self._takes_all)))
+        elif not (self.is_target or picture.is_coloured or self._takes_all) and ignored.any():
+            ignored = ignored & (len(np.unique(picture.brightness)) < _MIN_SOFT_VALUES)  # In a soft map it is a shade.
         is_object, kind = self._objects(picture, np.where(ignored, 0, picture.brightness), raster)
         void = np.uint8(VOID * self.is_target)
         labels = picture.runs.paint(np.where(ignored, void, is_object))
@@ -99,8 +101,10 @@ class BinaryReader:
             if not (least <= scale / 2 < most and (is_soft or len(levels) == 2)):
                 shown = ", ".join(f"{level:g}" for level in levels[:5]) + ", ..." * (len(levels) > 5)
                 void = f"If {most:g} marks void, pass --ignore-index {most:g}. " * (most == scale and not is_graded)
+                cure = "Say what each is with --target-map, as in 0=0,85=void,255=1"
+                cure += ", or for CDnet pass --protocol cdnet. " if {*levels} <= {0, 50, 85, 170, 255} else ". "
                 raise ValueError(
-                    f"{raster.path} holds {shown}, which look like ids, not shades. {void}{_OTHER_READINGS}"
+                    f"{raster.path} holds {shown}, which look like ids, not shades. {void}{cure}{_OTHER_READINGS}"
                 )
         kind = _JPEG if raster.lossy else _FLOAT_SHADES if is_float else _SHADES
         return values > self.threshold * scale + 1e-9, kind if is_graded or (raster.lossy and most == scale) else _FAINT
@@ -127,7 +131,7 @@ class BinaryReader:
             if self.is_target
             else dict.fromkeys([*faint, (_PROBABILITIES, _FLOAT_SHADES)], "is a faint soft map, --full-scale 255")
         )
-        if self.ignore_index == (None if self.is_target else VOID):
+        if self.ignored == (() if self.is_target else (VOID,)):
             cures[_ZERO_ONE, _WHITE] = "is ids and white marks void, --ignore-index 255 with no void in predictions"
         for (one, other), cure in cures.items():
             if one in kinds and other in kinds and not self.mixed:

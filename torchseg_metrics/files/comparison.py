@@ -11,10 +11,11 @@ from torchseg_metrics import __version__
 from torchseg_metrics.core.statistics import MIN_IMAGES, Reduction, Series, intervals, swap_test
 from torchseg_metrics.files.output import check_destinations, finite, json_text, write_whole
 from torchseg_metrics.files.pairing import listing, name_key
-from torchseg_metrics.files.report import FORMAT_VERSION, Report
+from torchseg_metrics.files.report import Report
 from torchseg_metrics.files.tallies import flattened, mean_of
 from torchseg_metrics.files.wording import TOO_FEW_IMAGES
 
+FORMAT_VERSION = 1
 # The others say how predictions were read, which may be just what is being compared.
 _SETTINGS_THAT_MUST_MATCH = (
     "mode",
@@ -23,6 +24,8 @@ _SETTINGS_THAT_MUST_MATCH = (
     "ignore_index",
     "include_background",
     "spacing",
+    "target_map",
+    "groups",
 )
 
 
@@ -98,11 +101,20 @@ def compare(
     if not keys:
         raise ValueError("The reports have no measure in common.")
 
-    differences, notes = {}, []
+    differences, notes, dims = {}, [], _dimensions(first) or _dimensions(second)
     for key in keys:
-        one, other = ({name: each.measures[key][name] for name in ("class", "options")} for each in (first, second))
+        one, other = (_settings_of(each, key, dims) for each in (first, second))
         if (scale_a := one["options"].get("scale")) != (scale_b := other["options"].get("scale")):
             notes.append(f"Left out: {key}, at scale {scale_a} in A but {scale_b} in B. Pass both the same --scale.")
+            continue
+        if (
+            key == "boundary_iou"
+            and (widths := [each["options"].get("width") for each in (one, other)])[0] != widths[1]
+        ):
+            notes.append(
+                f"Left out: {key}, with width {widths[0]} in A but {widths[1]} in B. Pass both the same --set "
+                f"{key}.width."
+            )
             continue
         if one != other:
             raise ValueError(f"The reports measure different things: {key} is {one} in A and {other} in B.")
@@ -126,6 +138,20 @@ def compare(
     if len(order) < MIN_IMAGES:
         notes.append(TOO_FEW_IMAGES)
     return Comparison(differences, len(order), level, notes)
+
+
+def _dimensions(report: Report) -> int | None:
+    sizes = report.settings.get("voxel_size")  # Reports of 0.1.0 lack it.
+    return None if sizes is None else len(next(iter(sizes.values())) if isinstance(sizes, dict) else sizes)
+
+
+def _settings_of(report: Report, key: str, dims: int | None) -> dict[str, Any]:
+    """What has to be the same for two values to be compared."""
+    described = report.measures[key]
+    options = dict(described["options"])
+    if described["class"] == "BoundaryIoUMeasure" and options["width"] is None:
+        options["width"] = 1 if dims == 3 else "diagonal"
+    return {"class": described["class"], "options": options, "groups": list(report.per_group.get(key, ()))}
 
 
 def _check_units(one: dict[str, Any], other: dict[str, Any]) -> None:

@@ -67,27 +67,49 @@ class ClassReader(_IdReader):
 
     Attributes:
         ids: The id that files store for each class.
-        ignore_index: The id that files store for void.
+        ignored: The ids that files store for void.
         colours: The id of each colour.
+        id_map: The one of `ids` that each stored id stands for, if not itself.
+        map_option: The option that gives such a map for these files.
+        class_colours: For files in true colour, without `colours`: each colour's class, which is not mapped.
     """
 
     ids: Sequence[int]
-    ignore_index: int | None = None
+    ignored: tuple[int, ...] = ()
     colours: Mapping[Colour, int] | None = None
+    id_map: Mapping[int, int | None] | None = None
+    map_option: str = "--target-map"
+    class_colours: "ClassReader | None" = None
     _palette: dict[Colour, tuple[frozenset[int], Path]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._index = {id_: index for index, id_ in enumerate(self.ids)}
-        # What void is in the maps that this reader gives.
         self.void = max(len(self.ids), 255)
-        if self.ignore_index is not None:
-            self.void = self._index.setdefault(self.ignore_index, self.void)
+        """What void is in the maps that this reader gives, unless a class's own id is ignored."""
+        places: dict[int | None, int] = {id_: index for index, id_ in enumerate(self.ids)}
+        self._index = dict.fromkeys(self.ignored, self.void)
+        if self.id_map is None:
+            self._index |= places  # type: ignore[arg-type]
+            return
+        if strangers := [label for label in self.id_map.values() if label is not None and label not in places]:
+            raise ValueError(
+                f"{self.map_option} names {strangers[0]}, which is none of the {len(places)} classes. For pixels to "
+                "skip, write void."
+            )
+        mapped = {stored: places.get(label, self.void) for stored, label in self.id_map.items()}
+        self._index = mapped | self._index if self.map_option == "--target-map" else self._index | mapped
+
+    @property
+    def ignored_indices(self) -> tuple[int, ...]:
+        """`ignore_index` for the maps that this reader gives."""
+        return self.void, *(self._index[id_] for id_ in self.ignored)
 
     def _any_id(self) -> int:
-        return self.ids[0]
+        return next(iter(self._index))
 
     def _ids(self, raster: Raster) -> np.ndarray:
         runs = Runs.of(raster.values, rgb=raster.rgb)
+        if raster.rgb and self.class_colours is not None and not is_grey(runs.values).all():
+            return self.class_colours._ids(raster)
         if raster.rgb:
             ids = self._from_colours(raster.path, _whole_numbers(raster.path, runs.values))
         elif raster.palette is not None:
@@ -102,12 +124,17 @@ class ClassReader(_IdReader):
         return runs.paint(indices)
 
     def _known_ids(self) -> str:
+        if self.id_map is not None:
+            void = " For void, pass it as --ignore-index." * (self.map_option == "--target-map")
+            return f"{self.map_option}, or the protocol's, does not list it.{void}"
+        mapped = f"If ids stand for other classes, pass --protocol or {self.map_option}"
+        mapped += ", such as --pred-map cityscapes for label ids." if self.map_option == "--pred-map" else "."
         if list(self.ids) == list(range(len(self.ids))):
             return (
                 f"the {len(self.ids)} classes are 0 to {len(self.ids) - 1}. "
-                "Check --num-classes; pass --ignore-index for void, or --labels for sparse ids."
+                f"Check --num-classes; pass --ignore-index for void, or --labels for sparse ids. {mapped}"
             )
-        return "--labels does not list it. List every id, the background's too; pass void as --ignore-index."
+        return f"--labels does not list it. List every id, the background's too; pass void as --ignore-index. {mapped}"
 
     def _from_colours(self, path: Path, colours: np.ndarray) -> np.ndarray:
         if self.colours is None:
@@ -136,7 +163,7 @@ class ClassReader(_IdReader):
         if self.colours is not None:
             # Palettes often end before void's index, or leave it black like a background.
             ids = runs.values.astype(np.int32)
-            counted = (ids != self.ignore_index) | (self.ignore_index != len(palette) - 1)
+            counted = (ids != len(palette) - 1) | (len(palette) - 1 not in self.ignored)
             ids[counted] = self._from_colours(raster.path, palette[ids[counted], :3])
             return ids
         self._check_numbering(raster.path, palette, runs)

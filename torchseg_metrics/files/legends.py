@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torchseg_metrics.protocols import PROTOCOLS
+
 Colour = tuple[int, int, int]
 
 _DEFAULT_VOID = 255
 
-_VOC_NAMES = (
-    "background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog horse motorbike "
-    "person pottedplant sheep sofa train tvmonitor"
-)
 _COLUMNS = {
     "id": ("id", "idx", "index", "classid", "labelid", "trainid", "value"),
     "name": ("name", "classname", "labelname", "names", "class", "classes", "label", "category"),
@@ -54,7 +52,7 @@ def read_colours(source: str | Path, ignore_index: int | None, labels: Sequence[
     void = _DEFAULT_VOID if ignore_index is None else ignore_index
     if str(source).lower() == "voc":
         colours = {_voc_colour(id_): id_ for id_ in range(255)} | {_voc_colour(255): void}
-        return Legend(colours, dict(enumerate(_VOC_NAMES.split())), list(range(21)), void)
+        return Legend(colours, dict(enumerate(PROTOCOLS["voc"].options["class_names"])), list(range(21)), void)
     if str(source).lower() == "cityscapes":
         from torchvision.datasets import Cityscapes
 
@@ -83,7 +81,7 @@ def read_class_names(
     path = Path(source)
     if not path.exists():
         raise ValueError(f"--class-names is names with commas between, or a file, and there is no file {path}")
-    lines = _lines(path)
+    lines = text_lines(path)
     if path.suffix.lower() == ".json" or re.match(r'\{|\[\s*("|$)', lines[0][1]):
         return _json_names(path)
     rows = _table(path, lines, needs={"name"})
@@ -99,8 +97,21 @@ def read_class_names(
     return names
 
 
-def _json_names(path: Path) -> list[str] | dict[int, str]:
-    """nnU-Net's dataset.json, Hugging Face's config.json, or only their dict or a list."""
+def read_regions(source: Any) -> dict[str, list[int]] | None:
+    """The ids under each name, if this is a JSON file in which some name has a list of them, as in nnU-Net."""
+    if not (isinstance(source, str | Path) and str(source).lower().endswith(".json") and Path(source).is_file()):
+        return None
+    content = _json_labels(Path(source))
+    if not isinstance(content, dict) or not any(isinstance(ids, list) for ids in content.values()):
+        return None
+    regions = {name: ids if isinstance(ids, list) else [ids] for name, ids in content.items()}
+    if not all(ids and all(re.fullmatch(r"\d+", str(id_)) for id_ in ids) for ids in regions.values()):
+        raise ValueError(f"{source} should have an id, or a list of ids, under each name.")
+    return {name: list(map(int, ids)) for name, ids in regions.items()}
+
+
+def _json_labels(path: Path) -> Any:
+    """From nnU-Net's dataset.json, Hugging Face's config.json, or only their dict or a list."""
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
     except json.JSONDecodeError as error:
@@ -109,6 +120,11 @@ def _json_names(path: Path) -> list[str] | dict[int, str]:
         content = next(
             (content[key] for key in ("id2label", "labels") if isinstance(content.get(key), dict | list)), content
         )
+    return content
+
+
+def _json_names(path: Path) -> list[str] | dict[int, str]:
+    content = _json_labels(path)
     if isinstance(content, list) and content and all(isinstance(name, str) for name in content):
         return content
     return _by_id(path, content)
@@ -119,7 +135,7 @@ def _by_id(source: object, table: Any) -> dict[int, str]:
     entries = list(table.items()) if isinstance(table, Mapping) else []
     if any(isinstance(value, list) for _, value in entries):
         raise ValueError(
-            f"{source} has a list under a name, as nnU-Net's regions do. List each stored id with its own name."
+            f"{source} has a list under a name. For unions of classes, pass groups or nnU-Net's dataset.json."
         )
     readings = [
         {int(id_): name for id_, name in pairs}
@@ -174,7 +190,7 @@ def _voc_colour(id_: int) -> Colour:
 
 
 def _colour_file(path: Path, ignore_index: int | None, labels: Sequence[int] | None) -> Legend:
-    lines = _lines(path)
+    lines = text_lines(path)
     rows = _table(path, lines, needs={"r", "g", "b"}) or _table(path, lines, needs={"colour"})
     if rows is None:
         rows = [(line, _free_row(path, line, text)) for line, text in lines]
@@ -244,7 +260,7 @@ def _integer(path: Path, line: int, text: str) -> int:
     return int(float(text))
 
 
-def _lines(path: Path) -> list[tuple[int, str]]:
+def text_lines(path: Path) -> list[tuple[int, str]]:
     """Numbered lines, less blank ones and comments."""
     try:
         text = path.read_text(encoding="utf-8-sig")

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 
 from torchseg_metrics._inputs.checks import number
 from torchseg_metrics._inputs.config import checked_classes, checked_threshold
+from torchseg_metrics._inputs.tables import Groups, checked_groups
 from torchseg_metrics.files.binary import VOID, BinaryReader
+from torchseg_metrics.files.id_maps import MapSource, read_id_map
 from torchseg_metrics.files.ids import NO_REGION, ClassReader, RegionReader
-from torchseg_metrics.files.legends import read_class_names, read_colours
+from torchseg_metrics.files.legends import read_class_names, read_colours, read_regions
 from torchseg_metrics.files.reading import Reader
 
 
@@ -26,7 +28,7 @@ class Mode:
         target_reader: Reads a target.
         inputs: The input options that fit the readers' label maps.
         settings: For the report: the options as they took effect.
-        classes: The classes' names.
+        classes: The names of the classes, or of the groups that take their place.
         partitions_only: Whether ids have no meaning, so that only partition measures apply.
         ids: What files store for each class.
     """
@@ -41,7 +43,7 @@ class Mode:
 
 
 def binary(
-    ignore_index: int | None,
+    ignored: tuple[int, ...],
     *,
     threshold: float = 0.5,
     from_logits: bool = False,
@@ -51,6 +53,8 @@ def binary(
     full_scale: float | None = None,
     pred_background: int | Sequence[int] | None = None,
     target_background: int | Sequence[int] | None = None,
+    target_map: MapSource = None,
+    pred_map: MapSource = None,
 ) -> Mode:
     threshold = checked_threshold(threshold)
     if nonzero and not soft and (from_logits or threshold != 0.5 or full_scale):
@@ -62,12 +66,23 @@ def binary(
     both: dict[str, Any] = {"nonzero": nonzero, "soft": soft, "mixed": mixed}
     own: dict[str, Any] = {"threshold": threshold, "from_logits": from_logits, "full_scale": full_scale}
     backgrounds = {"pred_background": _colour(pred_background), "target_background": _colour(target_background)}
+    ours, theirs = read_id_map("pred_map", pred_map), read_id_map("target_map", target_map)
+    if ours and (from_logits or threshold != 0.5 or full_scale):
+        raise ValueError("--pred-map reads ids, so it takes no --threshold, --from-logits or --full-scale.")
+    no_class = () if theirs else ignored
+    pred_reader = BinaryReader(False, ignored=no_class, background=backgrounds["pred_background"], **both, **own)
+    target_reader = BinaryReader(True, ignored=ignored, background=backgrounds["target_background"], **both)
     return Mode(
-        BinaryReader(False, ignore_index=ignore_index, background=backgrounds["pred_background"], **both, **own),
-        BinaryReader(True, ignore_index=ignore_index, background=backgrounds["target_background"], **both),
-        {"ignore_index": VOID},
-        own | both | {name: colour and list(colour) for name, colour in backgrounds.items()},
+        ClassReader((0, 1), no_class, None, ours, "--pred-map") if ours else pred_reader,
+        ClassReader((0, 1), ignored, None, theirs) if theirs else target_reader,
+        {"ignore_index": (VOID,)},
+        own | both | {name: colour and list(colour) for name, colour in backgrounds.items()} | _recorded(ours, theirs),
     )
+
+
+def _recorded(pred_map: Any, target_map: Any) -> dict[str, Any]:
+    maps = {"pred_map": pred_map, "target_map": target_map}
+    return {name: table and {str(id_): label for id_, label in table.items()} for name, table in maps.items()}
 
 
 def _colour(given: Any) -> tuple[int, ...] | None:
@@ -79,23 +94,35 @@ def _colour(given: Any) -> tuple[int, ...] | None:
 
 
 def classes(
-    ignore_index: int | None,
+    ignored: tuple[int, ...],
     *,
     num_classes: int | None = None,
     labels: Sequence[int] | None = None,
     colors: str | Path | None = None,
     class_names: str | Path | Sequence[str] | Mapping[int, str] | None = None,
     include_background: bool = True,
+    target_map: MapSource = None,
+    pred_map: MapSource = None,
+    groups: Groups | None = None,
+    class_colors: str | None = None,
 ) -> Mode:
     labels = None if labels is None else [int(label) for label in labels]
-    legend = None if colors is None else read_colours(colors, ignore_index, labels)
-    ignore_index = ignore_index if legend is None else legend.void
+    ours, theirs = read_id_map("pred_map", pred_map), read_id_map("target_map", target_map)
+    legend = None if colors is None else read_colours(colors, max(ignored, default=None), labels)
+    ignored = ignored or (() if legend is None or legend.void is None else (legend.void,))
     known = labels or (None if num_classes is None else range(num_classes))
-    known = known or (None if legend is None else _less_void(legend.ids, ignore_index))
-    names = None if class_names is None else read_class_names(class_names, known)
-    if isinstance(names, dict) and ignore_index is None and str(class_names).lower().endswith(".json"):
-        ignore_index = next((id_ for id_, name in names.items() if name == "ignore"), None)  # as nnU-Net has it
-        names.pop(ignore_index, None)  # type: ignore[arg-type]
+    known = known or (None if legend is None else _less_void(legend.ids, ignored))
+    names: Any = None
+    if unions := read_regions(class_names):
+        ignored = ignored or tuple(unions.get("ignore", ()))
+        groups = groups or {name: ids for name, ids in unions.items() if name not in ("background", "ignore")}
+    elif class_names is not None:
+        names = read_class_names(class_names, known)
+    if isinstance(names, dict) and not ignored and str(class_names).lower().endswith(".json"):
+        ignored = tuple(id_ for id_, name in names.items() if name == "ignore")  # as nnU-Net has it
+        names = {id_: name for id_, name in names.items() if id_ not in ignored}
+    groups = None if groups is None else checked_groups(groups)
+    named = [*(theirs or {}).values(), *(members[-1] for members in (groups or {}).values())]
 
     ids: Sequence[int]
     if labels is not None:
@@ -104,12 +131,18 @@ def classes(
             raise ValueError(f"--labels lists each class's id once, and needs no --num-classes; got {ids}.")
     elif num_classes is not None:
         ids = range(num_classes)
-    elif legend is not None:
-        ids = _less_void(legend.ids, ignore_index)
+    elif legend is not None and theirs is None:
+        ids = _less_void(legend.ids, ignored)
     elif names is not None:
-        ids = _less_void(sorted(names), ignore_index) if isinstance(names, dict) else range(len(names))
+        ids = _less_void(sorted(names), ignored) if isinstance(names, dict) else range(len(names))
+    elif named:
+        ids = range(max(filter(None, named), default=0) + 1)
+        if len(ids) > 255 and 254 not in named and 255 in named:
+            raise ValueError("A map gives some ids the class 255. For pixels to skip, write void.")
     else:
-        raise ValueError("Say what the classes are with --num-classes, --labels, --colors or --class-names.")
+        raise ValueError(
+            "Say what the classes are with --protocol, --num-classes, --labels, --colors or --class-names."
+        )
     if len(ids) < 2:
         raise ValueError("There must be at least two classes, counting the background. For one, use `binary`.")
     checked_classes(len(ids))
@@ -118,41 +151,66 @@ def classes(
         if len(names) != len(ids):
             raise ValueError(f"--class-names has {len(names)} names, but there are {len(ids)} classes.")
         names = dict(zip(ids, names, strict=True))
-    if names and min(ids) not in names and max(names.keys() - {ignore_index}, default=0) == max(ids) + 1:
+    if names and min(ids) not in names and max(names.keys() - {*ignored}, default=0) == max(ids) + 1:
         raise ValueError(
             f"--class-names numbers its classes from {min(names)} to {max(ids) + 1}, but the ids are {min(ids)} to "
             f"{max(ids)}. Add a class if the masks count from 1 too, or number the names as the masks do."
         )
-    names = names or (legend.names if legend else {})
-    reader = ClassReader(ids, ignore_index, legend.colours if legend else None)
+    names = names or (legend.names if legend and theirs is None else {})
+    colours, by_colour = legend.colours if legend else None, None
+    if class_colors is not None and legend is None:
+        by_colour = ClassReader(ids, (255,), read_colours(class_colors, None, None).colours)
+    target_reader = ClassReader(ids, ignored, colours, theirs, "--target-map", by_colour)
     return Mode(
-        reader,
-        reader,
-        {"num_classes": len(ids), "ignore_index": reader.void, "include_background": include_background},
+        replace(target_reader, ignored=() if theirs else ignored, id_map=ours, map_option="--pred-map"),
+        target_reader,
         {
-            "ignore_index": ignore_index,
+            "num_classes": len(ids),
+            "ignore_index": target_reader.ignored_indices,
+            "include_background": include_background,
+            "groups": groups and by_index(groups, ids),
+        },
+        {
+            "ignore_index": recorded_void(ignored),
             "num_classes": len(ids),
             "labels": None if list(ids) == list(range(len(ids))) else list(ids),
             "colors": None if colors is None else str(colors),
             "class_names": str(class_names) if isinstance(class_names, str | Path) else None,
             "include_background": include_background,
+            "groups": groups and {name: list(members) for name, members in groups.items()},
+            **_recorded(ours, theirs),
         },
-        _distinct_names(ids, names),
+        list(groups) if groups else _distinct_names(ids, names),
         ids=ids,
     )
 
 
-def regions(ignore_index: int | None, *, level: float | None = None) -> Mode:
-    reader = RegionReader(NO_REGION if ignore_index is None else ignore_index)
-    return Mode(reader, reader, {"ignore_index": reader.void}, {"level": level}, partitions_only=True)
+def by_index(groups: Groups, ids: Sequence[int]) -> Groups:
+    """Groups of class ids, as groups of the readers' indices."""
+    places, groups = {id_: place for place, id_ in enumerate(ids)}, checked_groups(groups)
+    for name, members in groups.items():
+        if strangers := [id_ for id_ in members if id_ not in places]:
+            raise ValueError(f"The group {name!r} has {strangers[0]}, which is none of the {len(ids)} classes.")
+    return {name: [places[id_] for id_ in members] for name, members in groups.items()}
+
+
+def recorded_void(ignored: tuple[int, ...]) -> int | list[int] | None:
+    """`ignore_index`, as a report holds it."""
+    return list(ignored) if len(ignored) > 1 else next(iter(ignored), None)
+
+
+def regions(ignored: tuple[int, ...], *, level: float | None = None) -> Mode:
+    ignored = ignored or (NO_REGION,)
+    reader = RegionReader(ignored[0])
+    return Mode(reader, reader, {"ignore_index": ignored}, {"level": level}, partitions_only=True)
 
 
 MODES: dict[str, Callable[..., Mode]] = {"binary": binary, "classes": classes, "regions": regions}
 
 
-def _less_void(ids: list[int], void: int | None) -> list[int]:
+def _less_void(ids: list[int], void: tuple[int, ...]) -> list[int]:
     """Tables often list void as 255 or -1. As 0 or another id among the classes, it keeps its place."""
-    return [id_ for place, id_ in enumerate(ids) if id_ != void or id_ == place]
+    return [id_ for place, id_ in enumerate(ids) if id_ not in void or id_ == place]
 
 
 def _distinct_names(ids: Sequence[int], names: dict[int, str]) -> list[str]:

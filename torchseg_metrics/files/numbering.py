@@ -11,14 +11,14 @@ _PIXELS_AN_IMAGE = 2**13
 class Numbering:
     """Counts pairs of labels on a sample of each image's pixels."""
 
-    def __init__(self, ids: Sequence[int], void: int) -> None:
+    def __init__(self, ids: Sequence[int], void: Sequence[int]) -> None:
         self._ids, self._void = ids, void
         self._pixels: Counter[int] = Counter()
 
     def add(self, pred: np.ndarray, target: np.ndarray) -> None:
         step = pred.size // _PIXELS_AN_IMAGE | 1  # Odd, so that it seldom falls in step with the rows.
         pred, target = (labels.ravel()[::step].astype(np.int64) for labels in (pred, target))
-        pairs, counts = np.unique((pred << 32 | target)[target != self._void], return_counts=True)
+        pairs, counts = np.unique((pred << 32 | target)[~np.isin(target, self._void)], return_counts=True)
         self._pixels.update(dict(zip(pairs.tolist(), counts.tolist(), strict=True)))
 
     def notes(self) -> list[str]:
@@ -39,5 +39,5 @@ class Numbering:
             "The folders seem to number their classes differently: predicted ids lie on other target ids "
             f"({examples}). "
             "The scores take ids as they are. Cityscapes' train ids against its label ids, or ADE20K counted from 0 "
-            "against from 1, look like this: renumber one folder."
+            "against from 1, look like this: pass --protocol cityscapes or ade20k, or else --target-map or --pred-map."
         ]

@@ -5,7 +5,7 @@ import re
 import shlex
 import string
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -106,6 +106,24 @@ def pair_files(
         for key, entry in wanted.items()
     ]
     return sorted(pairs, key=lambda pair: pair.name), [printable(note) for note in notes]
+
+
+def fitting_naming(pred: Path, target: Path, usual: Mapping[str, str]) -> dict[str, str]:
+    """Those of a benchmark's usual prefixes and suffixes that some file has, on either side."""
+    fitting = {}
+    for side, root in (("pred", pred), ("target", target)):
+        names = (
+            [path.relative_to(root).as_posix() for path in _walk(root, {pred.resolve(), target.resolve()})]
+            if root.is_dir()
+            else []
+        )
+        # Predictions are often named as their targets are.
+        for option, text in sorted(usual.items(), key=lambda entry: not entry[0].startswith(side)):
+            end = option.partition("_")[2]
+            if any(Naming(**{end: text}).stem(name) for name in names):
+                fitting[f"{side}_{end}"] = text
+                break
+    return fitting
 
 
 def listing(items: Sequence[object], limit: int = 5) -> str:

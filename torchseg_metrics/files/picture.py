@@ -13,7 +13,7 @@ _VOC_VOID = (224, 224, 192)
 
 @dataclass(frozen=True)
 class Picture:
-    """For each run: its colour, its brightest channel (0 if nearly black), and whether it stores `ignore_index`."""
+    """For each run: its colour, its brightest channel (0 if nearly black), and whether it stores an ignored value."""
 
     runs: Runs
     colours: np.ndarray
@@ -30,7 +30,7 @@ class Picture:
         return 2 * (between & (here == image[..., 1:, :-1]) & (here == image[..., :-1, 1:])).sum() > between.sum()
 
 
-def picture_of(raster: Raster, ignore_index: int | None) -> Picture:
+def picture_of(raster: Raster, void: tuple[int, ...]) -> Picture:
     values, is_bool = raster.values, raster.values.dtype == bool
     scale = raster.full_scale or (1 if is_bool else 65535 if values.dtype == np.uint16 else 255)
     values = (
@@ -44,16 +44,16 @@ def picture_of(raster: Raster, ignore_index: int | None) -> Picture:
     if raster.palette is not None and np.ptp(raster.palette[stored], axis=0).any() + (stored.min() == stored.max()):
         # Otherwise the palette is a placeholder. GIF writers and PNG optimisers make one of greys, and renumber them.
         colours, has_alpha, scale, greys = raster.palette[stored], True, 255, set(raster.palette[:, 0].tolist())
-        if is_grey(raster.palette).all() and (raster.renumbered or greys == {0, 1, ignore_index}):
+        if is_grey(raster.palette).all() and (raster.renumbered or greys == {0, 1, *void} > {0, 1}):
             stored = colours[:, 0]
     if colours.dtype.kind == "f" and np.isnan(colours).any():
         raise ValueError(f"{raster.path} holds NaN")
-    ignored = (stored == ignore_index) & (not is_bool)
+    ignored = np.isin(stored, void) & (not is_bool)
     if has_alpha:
         colours = _on_black(colours[:, :-1], colours[:, -1], scale)
     brightness, is_coloured = colours.max(axis=1) if colours.shape[1] > 1 else colours[:, 0], False
     if colours.shape[1] == 3 and not is_grey(colours).all():
-        if (is_voc_void := (colours == _VOC_VOID).all(axis=1)).any() and ignore_index is None:
+        if (is_voc_void := (colours == _VOC_VOID).all(axis=1)).any() and not void:
             raise ValueError(f"{raster.path} has PASCAL VOC's colour for void. Pass --ignore-index 255.")
         tint, ignored = _TINT * scale * (brightness.max() > 1), ignored | is_voc_void
         brightness = np.where(brightness == brightness.min(), brightness * (brightness > tint), brightness)

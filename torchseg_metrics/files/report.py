@@ -25,7 +25,7 @@ from torchseg_metrics.metrics import MEASURES, Measure, Rows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _PLAIN_FIELDS = {
     "version": str,
@@ -39,7 +39,7 @@ _PLAIN_FIELDS = {
     "notes": list,
     "images": list,
 }
-_ADDED_FIELDS = "measures", "arrays", "relative"  # Reports of 0.1.0 lack these.
+_ADDED_FIELDS = "measures", "arrays", "relative", "per_group"  # by version 2
 
 
 class Ratios(NamedTuple):
@@ -70,6 +70,7 @@ class Report:
         rows: For each measure, whatever else its value needs of each image, by name.
         arrays: The values that are no single number, such as a matrix, as nested lists.
         relative: For the block error and HOSUR, the value as a share of a blank prediction's.
+        per_group: For a measure with groups of its own, such as `category_iou`, each one's value by name.
         draw: Gives the error picture of the image with a name. A loaded report has none.
     """
 
@@ -89,6 +90,7 @@ class Report:
     rows: dict[str, dict[str, Tensor]] = field(default_factory=dict, repr=False, compare=False)
     arrays: dict[str, list[Any]] = field(default_factory=dict, repr=False)
     relative: dict[str, float | None] = field(default_factory=dict, repr=False)
+    per_group: dict[str, dict[str, float | None]] = field(default_factory=dict, repr=False)
     _instances: dict[str, Measure] = field(default_factory=dict, repr=False, compare=False)
 
     def _measure(self, key: str) -> Measure | None:
@@ -126,13 +128,14 @@ class Report:
         try:
             content = json.loads(Path(path).read_bytes())
             stored = content["format_version"]
-            if stored == FORMAT_VERSION:
+            if stored in range(1, FORMAT_VERSION + 1):
                 return cls._from_json(content)
         except (ValueError, LookupError, TypeError, AttributeError, zlib.error) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"{path} is not a report written with --json: {cause}") from error
         raise ValueError(
-            f"{path} has format version {stored!r}, and this release reads {FORMAT_VERSION}. Upgrade torchseg-metrics."
+            f"{path} has format version {stored!r}, and this release reads up to {FORMAT_VERSION}. Upgrade "
+            "torchseg-metrics."
         )
 
     @classmethod
@@ -164,7 +167,7 @@ class Report:
 def _describe_first_release(report: Report) -> None:
     """Add what reports of 0.1.0 lack. Their measures are built-in ones, with no option but the tolerance."""
     for key in report.summary:
-        measure = MEASURES[key].with_options(**MEASURES[key].former_options)
+        measure = MEASURES[key].with_options(**MEASURES[key].former_options())
         if key == "surface_dice" and report.settings.get("tolerance") is not None:
             measure = measure.with_options(tolerance=report.settings["tolerance"])
         report.measures[key] = description(measure, len(report.classes or [0]))
@@ -203,8 +206,8 @@ def _unpacked(text: str, shape: list[int]) -> Tensor:
 def _csv_text(report: Report) -> str:
     header = ["name", *report.summary]
     rows = [[_inert(image["name"]), *(image[key] for key in report.summary)] for image in report.images]
-    for key in report.per_class:
-        header += [f"{key}/{name}" for name in report.classes or ()]
+    for key in report.per_class | report.per_group:
+        header += [f"{key}/{name}" for name in report.per_group.get(key) or report.classes or ()]
         if (measure := report._measure(key)) is None:
             raise ValueError(f"The classes' columns need the measure {key}: register it before writing the CSV.")
         for row, values in zip(rows, finite(measure.class_values(report._tallies(key)).float().tolist()), strict=True):

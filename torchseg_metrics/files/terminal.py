@@ -21,6 +21,7 @@ from torchseg_metrics.files.wording import (
 )
 
 _CLASS_COLUMNS = ("iou", "dice", "hd95")
+_MAX_MATRIX_SIDE = 32
 
 
 def print_report(report: Report) -> None:
@@ -33,6 +34,14 @@ def print_report(report: Report) -> None:
             if report.per_class[keys[0]][index] is not None
         ]
         _print_table(["Class", *keys, *counts], rows)
+    for key, values in report.per_group.items():
+        _print_table(["Group", key], [[name, number(value)] for name, value in values.items()])
+    for key, matrix in report.arrays.items():
+        if report.measures[key]["class"] == "ConfusionMeasure" and len(matrix) <= _MAX_MATRIX_SIDE:
+            names = report.classes if report.classes and len(report.classes) == len(matrix) else range(len(matrix))
+            cells = [[str(cell) if isinstance(cell, int) else number(cell) for cell in row] for row in matrix]
+            rows = [[str(name), *row] for name, row in zip(names, cells, strict=True)]
+            _print_table(["True, and predicted", *map(str, names)], rows)
     rows = [
         [key, direction(report.higher_is_better[key]), number(value), interval(report.intervals[key])]
         for key, value in report.summary.items()
@@ -87,7 +96,7 @@ def _print_table(headings: list[str], rows: list[list[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], overflow="fold")
     for heading in headings[1:]:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(_plain(heading), justify="right", no_wrap=True)
     for row in rows:
         table.add_row(*map(_plain, row))
     # In a pipe or a log there is no edge to fold names at.

@@ -8,16 +8,11 @@ from torchseg_metrics.core.scorer import score_images
 from torchseg_metrics.functional import means as means
 from torchseg_metrics.measures.block import BlockOptions, block_error, block_error_map, block_error_parts
 from torchseg_metrics.measures.boundary import boundary_f1, boundary_iou
+from torchseg_metrics.measures.centerline import centerline_dice
+from torchseg_metrics.measures.confusion import confusion_matrix, kappa, matthews_correlation
 from torchseg_metrics.measures.contour import boundary_displacement_error, contour_f1
 from torchseg_metrics.measures.hosur import HosurOptions, hosur, hosur_parts
-from torchseg_metrics.measures.overlap import (
-    dice,
-    empty_counts,
-    false_alarm_rate,
-    iou,
-    miss_rate,
-    pixel_accuracy,
-)
+from torchseg_metrics.measures.overlap import dice, empty_counts, iou, pixel_accuracy, volume_difference
 from torchseg_metrics.measures.partition import (
     global_consistency_error,
     local_consistency_error,
@@ -27,6 +22,7 @@ from torchseg_metrics.measures.partition import (
     variation_of_information,
     variation_of_information_parts,
 )
+from torchseg_metrics.measures.rates import f_beta, false_alarm_rate, miss_rate, precision, recall, specificity
 from torchseg_metrics.measures.surface import average_surface_distance, hausdorff_distance, surface_dice
 
 __all__ = [
@@ -40,23 +36,32 @@ __all__ = [
     "boundary_displacement_error",
     "boundary_f1",
     "boundary_iou",
+    "centerline_dice",
+    "confusion_matrix",
     "contour_f1",
     "dice",
     "empty_counts",
+    "f_beta",
     "false_alarm_rate",
     "global_consistency_error",
     "hausdorff_distance",
     "hosur",
     "hosur_parts",
     "iou",
+    "kappa",
     "local_consistency_error",
+    "matthews_correlation",
     "miss_rate",
     "object_consistency_error",
     "pixel_accuracy",
+    "precision",
     "probabilistic_rand_index",
+    "recall",
     "score_images",
     "segmentation_covering",
+    "specificity",
     "surface_dice",
     "variation_of_information",
     "variation_of_information_parts",
+    "volume_difference",
 ]

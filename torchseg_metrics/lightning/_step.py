@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._inputs import Images, Spacing
+from torchseg_metrics._inputs.shapes import from_arrays
 from torchseg_metrics.core.ids import Ids
 
 
@@ -21,7 +22,7 @@ class Step(NamedTuple):
 def _moved(images: Any, device: torch.device) -> Any:
     if isinstance(images, list | tuple):
         return [_moved(image, device) for image in images]
-    return images.to(device) if isinstance(images, Tensor) else images
+    return images.to(device) if isinstance(images, Tensor) else from_arrays(images, device)
 
 
 def read_step(outputs: Any, source: str, device: torch.device) -> Step:

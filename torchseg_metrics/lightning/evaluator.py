@@ -4,25 +4,26 @@ import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, Self, Unpack
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import CombinedLoader
 from torch import Tensor
 
-from torchseg_metrics._inputs import Config, Reader
+from torchseg_metrics._inputs import Config, IgnoreIndex, Reader
 from torchseg_metrics._inputs.checks import ClassNames, class_name_list, one_of, whole_number
 from torchseg_metrics._inputs.shapes import arrange
 from torchseg_metrics.core.catalogue import default_ranking
 from torchseg_metrics.core.class_value import ClassValue
 from torchseg_metrics.core.signatures import documented
-from torchseg_metrics.core.suite import DeclaredSuite, Entries, SuiteOptions
+from torchseg_metrics.core.suite import DeclaredSuite, Entries, SuiteOptions, protocol_arguments
 from torchseg_metrics.lightning._loggers import log_picture, log_scalars
 from torchseg_metrics.lightning._ranks import Shard, from_all_ranks
 from torchseg_metrics.lightning._step import read_step
 from torchseg_metrics.lightning._worst import WorstImages
 from torchseg_metrics.measures.block import BlockMeasure
-from torchseg_metrics.metrics import SegmentationSuite
+from torchseg_metrics.metrics import ConfusionMatrix, SegmentationSuite
+from torchseg_metrics.plots import confusion_picture
 from torchseg_metrics.plots._panels import draw_scenes
 from torchseg_metrics.plots._scenes import read_scenes
 from torchseg_metrics.plots._sheet import MAX_ROWS
@@ -44,12 +45,36 @@ def _stage_prefix(stage: Stage, prefix: str | None) -> str:
     return named if count else f"{stage}/{named}"
 
 
-def _class_names(suite: SegmentationSuite) -> dict[int, str]:
-    """The names in a `per_class` suite's keys."""
-    members = dict(suite.items(keep_base=True, copy_state=False))
-    keys = {id(metric): key for key, metric in members.items()}
-    views = ((key, metric) for key, metric in members.items() if isinstance(metric, ClassValue))
-    return {view.label: key.removeprefix(keys[id(view.source)] + suite.class_separator) for key, view in views}
+def _scalars(
+    suite: SegmentationSuite, values: Mapping[str, Any], suffix: str
+) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The values by key, and for each class's key one that is no path below another."""
+    scalars: dict[str, Tensor] = {}
+    for key, value in values.items():
+        # A matrix has no place among scalars.
+        if isinstance(value, Tensor) and value.ndim == 1:
+            scalars |= {f"{key}/{label}": entry for label, entry in enumerate(value)}
+        elif isinstance(value, Tensor) and value.ndim == 0:
+            scalars[key] = value
+    members, separator = {id(metric): name for name, metric in suite._own().items()}, suite.class_separator
+    views = (
+        (key, members[id(view.source)], view.label)
+        for key, view in suite._modules.items()
+        if isinstance(view, ClassValue)
+    )
+    of_classes = [(member, label, key.removeprefix(member + separator)) for key, member, label in views]
+    counted = [entry[1:] for entry in of_classes if entry[0] == suite._counts_empty()]
+    for kind, counts in (suite.empty_counts() or {}).items():
+        scalars[suite._set_name(kind)] = counts.sum()
+        for label, name in counted:
+            scalars[suite._set_name(kind + separator + name)] = counts[label]
+            of_classes.append((kind, label, name))
+    flat_keys = {}
+    for member, label, name in of_classes:
+        # Lightning would strip other letters for MLflow, which can leave two classes one name.
+        plain = name if re.fullmatch(r"[A-Za-z][\w. -]*", name, re.ASCII) else label
+        flat_keys[suite._set_name(member + separator + name) + suffix] = suite._set_name(f"{member}.{plain}") + suffix
+    return {key + suffix: value.float() for key, value in scalars.items()}, flat_keys
 
 
 @documented(implied=DeclaredSuite)
@@ -68,6 +93,7 @@ class SegmentationEvaluator(Callback):
         worst_images: Rows in the picture, up to 64, and so the most images that are held. 0 for no picture.
         worst_by: The member that ranks the images. By default `"iou"`, or else the first.
         extract: Makes that dict from the step's outputs and its batch. It returns `None` to skip a batch.
+        per_key: As for the suite.
         per_class: As for the suite, like `prefix`, `postfix` and the options below. Not with a suite.
         class_names: As for the suite, and for the picture's legend.
         prefix: Comes after the stage. If it starts with `val` or `test`, that word becomes the stage, so
@@ -80,10 +106,11 @@ class SegmentationEvaluator(Callback):
         metrics: SegmentationSuite | Entries | None = None,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         worst_images: int = 4,
         worst_by: str | None = None,
         extract: Callable[[Any, Any], Mapping[str, Any] | None] | None = None,
+        per_key: Mapping[str, Mapping[str, Any]] | None = None,
         per_class: bool = False,
         class_names: ClassNames | None = None,
         prefix: str | None = None,
@@ -95,34 +122,40 @@ class SegmentationEvaluator(Callback):
                 metrics,
                 num_classes=num_classes,
                 ignore_index=ignore_index,
+                per_key=per_key,
                 per_class=per_class,
                 class_names=class_names,
                 prefix=prefix,
                 postfix=postfix,
                 **options,
             )
-        elif options or per_class or prefix or postfix or (num_classes, ignore_index) != (None, None):
+        elif options or per_key or per_class or prefix or postfix or (num_classes, ignore_index) != (None, None):
             raise ValueError("Pass a suite or a suite's options, not both: the suite has its own already.")
         if whole_number("worst_images", worst_images, least=0) > MAX_ROWS:
             raise ValueError(f"worst_images is at most {MAX_ROWS}, got {worst_images}.")
         self._template, self._extract = deepcopy(metrics), extract
         self._template.reset()
         self._runs: dict[Stage, dict[int | None, _Run]] = {"val": {}, "test": {}}
-        self._keyed_classes = _class_names(metrics)
 
         own = self._template._own()
         if not own:
             raise ValueError("The suite needs a measure of this package, to tell how its inputs are read.")
-        self._by = one_of("worst_by", worst_by or default_ranking(own), own)
+        ranked = [name for name, metric in own.items() if not isinstance(metric, ConfusionMatrix)]
+        self._by = one_of("worst_by", worst_by or default_ranking(ranked or own), own)
         self._new_worst = partial(WorstImages, int(worst_images), bool(own[self._by].measure.higher_is_better))
         # Errors can be drawn if any member knows the classes; otherwise the picture shows regions.
         self._config = min((metric.config for metric in (own[self._by], *own.values())), key=lambda r: r.any_ids)
         blocks = (metric.measure for metric in own.values() if isinstance(metric.measure, BlockMeasure))
         self._block = next(blocks, BlockMeasure())
-        self._legend_names = self._keyed_classes
-        if class_names is not None:
-            classes = self._config.num_classes or len(class_names)
-            self._legend_names = dict(enumerate(class_name_list(class_names, classes, self._config.ignore_index)))
+        self._class_names = metrics.class_names if class_names is None else class_names
+        if self._class_names is not None and self._config.groups is None:
+            classes = self._config.num_classes or len(self._class_names)
+            self._class_names = class_name_list(self._class_names, classes, self._config.ignored_labels)
+
+    @classmethod
+    def from_protocol(cls, name: str, **overrides: Any) -> Self:
+        """The callback for `SegmentationSuite.from_protocol`. `overrides` are any of its own arguments."""
+        return cls(**protocol_arguments(name, overrides))
 
     def suite(self, stage: Stage = "val", dataloader_idx: int = 0) -> SegmentationSuite:
         """The suite of the latest epoch, for its `samples()`, `worst()` or `confidence_interval()`."""
@@ -167,55 +200,34 @@ class SegmentationEvaluator(Callback):
             reader = readers.get(self._config) or Reader(preds, target, spacing, self._config, at_once=False)
             worst.add(scores[self._by], names, partial(read_scenes, reader, image))
 
-    def _scalars(self, suite: SegmentationSuite, suffix: str) -> tuple[dict[str, Tensor], dict[str, str]]:
-        """The values by key, and for each class's key one that is no path below another."""
-        scalars: dict[str, Tensor] = {}
-        of_classes = {}
-        for key, value in suite.compute().items():
-            # A foreign member may give a matrix or a curve, which has no place among scalars.
-            if isinstance(value, Tensor) and value.ndim == 1:
-                scalars |= {f"{key}/{label}": entry for label, entry in enumerate(value)}
-            elif isinstance(value, Tensor) and value.ndim == 0:
-                scalars[key] = value
-        names = {id(metric): name for name, metric in suite._own().items()}
-        for key, view in suite._modules.items():
-            if isinstance(view, ClassValue):
-                of_classes[key] = names[id(view.source)], view.label
-        for kind, counts in (suite.empty_counts() or {}).items():
-            scalars[suite._set_name(kind)] = counts.sum()
-            for label, name in self._keyed_classes.items() if counts.ndim else ():
-                key = f"{kind}{suite.class_separator}{name}"
-                scalars[suite._set_name(key)], of_classes[key] = counts[label], (kind, label)
-        # Lightning would strip other letters for MLflow, which can leave two classes one name.
-        plain = {
-            n: name if re.fullmatch(r"[A-Za-z][\w. -]*", name, re.ASCII) else n
-            for n, name in self._keyed_classes.items()
-        }
-        return {key + suffix: value.float() for key, value in scalars.items()}, {
-            suite._set_name(key) + suffix: suite._set_name(f"{measure}.{plain[label]}") + suffix
-            for key, (measure, label) in of_classes.items()
-        }
-
     def _finish(self, stage: Stage, trainer: Trainer, module: LightningModule) -> None:
         # A rank that got no batch from a loader still takes part in its sums.
         for index in sorted({index for seen in from_all_ranks(list(self._runs[stage])) for index in seen}, key=str):
             suite, worst, _ = self._run(stage, index, trainer)
             suffix = "" if index is None else f"/dataloader_idx_{index}"
-            scalars, flat_keys = self._scalars(suite, suffix)
+            values = suite.compute()
+            scalars, flat_keys = _scalars(suite, values, suffix)
+            drawn = (suite._set_name(name) for name, own in suite._own().items() if isinstance(own, ConfusionMatrix))
+            matrices = {key: values[key] for key in drawn}
             if trainer.sanity_checking:
                 continue
             log_scalars(module, scalars, flat_keys)
             chosen = worst.collect(trainer.global_rank)
-            if not chosen:
+            if not chosen and not matrices:
                 continue
             log_dir = trainer.log_dir or trainer.default_root_dir  # every rank must ask
-            if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
+                continue
+            figures = {
+                key: confusion_picture(matrix, class_names=self._class_names) for key, matrix in matrices.items()
+            }
+            if chosen:
                 titles = [f"{name}: {self._by} {score:.4g}" for name, score, _ in chosen]
                 scenes = [scene for *_, scene in chosen]
-                classes = range(self._config.num_classes or scenes[0].target.shape[1])
-                names = [self._legend_names.get(label, f"class {label}") for label in classes]
-                figure = draw_scenes(scenes, titles, self._config, self._block, names)
-                log_picture(trainer, suite._set_name("worst_images") + suffix, figure, log_dir)
+                figure = draw_scenes(scenes, titles, self._config, self._block, self._class_names)
+                figures[suite._set_name("worst_images")] = figure
+            for key, figure in figures.items():
+                log_picture(trainer, key + suffix, figure, log_dir)
         if trainer.sanity_checking:
             self._runs[stage] = {}
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -56,7 +57,8 @@ class CountsEmpty(Measure):
 class Similarity(CountsEmpty):
     """A class measure in [0, 1] that is best at 1."""
 
-    higher_is_better, bounds = True, (0, 1)
+    higher_is_better = True
+    bounds: ClassVar[tuple[float, float]] = 0, 1
     both_empty: float = option(math.nan, "The score of a class in neither mask. NaN leaves it out; DAVIS takes 1.0.")
 
     def __post_init__(self) -> None:

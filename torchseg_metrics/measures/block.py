@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, Images, InputOptions, OtherInputOptions, Reader, option, shared
+from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, InputOptions, OtherInputOptions, Reader, option, shared
 from torchseg_metrics._inputs.checks import as_python, number, one_of, whole_number
 from torchseg_metrics._kernels.block_rule import BLOCKS, ERROR_SUM, ERROR_UNIT, MISS, WRONG_BLOCKS, max_area
 from torchseg_metrics._kernels.numbers import widen
@@ -146,7 +146,7 @@ def block_error(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     part: Part | None = None,
     foreground_block: Sequence[int] = (6, 8),
     background_block: Sequence[int] = (12, 16),
@@ -185,7 +185,7 @@ def block_error_parts(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     foreground_block: Sequence[int] = (6, 8),
     background_block: Sequence[int] = (12, 16),
     noise_ratio: float = 0.1,
@@ -238,7 +238,7 @@ def block_error_map(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     foreground_block: Sequence[int] = (6, 8),
     background_block: Sequence[int] = (12, 16),
     noise_ratio: float = 0.1,
@@ -275,8 +275,10 @@ def block_error_map(
     reader = Reader(preds, target, options.get("spacing"), config, at_once=True)
     reader.verify("block_error_map", partial(_error_maps, measure))
     maps = _error_maps(measure, reader)
-    maps = [config.fill_unscored(shades, 0).movedim(-1, 1) if config.multilabel else shades[..., 0] for shades in maps]
-    if isinstance(preds, Tensor) and isinstance(target, Tensor):
+    maps = [
+        config.fill_unscored(shades, 0).movedim(-1, 1) if config.has_channels else shades[..., 0] for shades in maps
+    ]
+    if not isinstance(preds, list | tuple) and not isinstance(target, list | tuple):
         return maps[0][: reader.images]
     sizes = [image.target.shape[-2:] for image in reader.parts[: reader.images]]
     padded = (image for group in maps for image in group)
@@ -301,7 +303,7 @@ class BlockError(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         part: Part | None = None,
         foreground_block: Sequence[int] = (6, 8),
         background_block: Sequence[int] = (12, 16),

@@ -1,12 +1,12 @@
 """Boundary F1 and boundary IoU, in pixels. As in their benchmarks, void is outside every class."""
 
 import math
-from typing import Unpack
+from typing import Literal, Unpack
 
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, Images, OtherInputOptions, option
+from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, OtherInputOptions, option
 from torchseg_metrics._inputs.checks import distance, whole_number
 from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics.core.catalogue import metric_class
@@ -16,6 +16,8 @@ from torchseg_metrics.core.scorer import score_images
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.measures._classes import Similarity
 from torchseg_metrics.measures._distances import f_measure
+
+Width = int | Literal["diagonal"] | None
 
 _RADIUS_PER_DIAGONAL = 0.008
 _WIDTH_PER_DIAGONAL = 0.02
@@ -50,7 +52,7 @@ def boundary_f1(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     tolerance: float | None = None,
     both_empty: float = math.nan,
     **options: Unpack[OtherInputOptions],
@@ -76,7 +78,7 @@ class BoundaryF1(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         tolerance: float | None = None,
         both_empty: float = math.nan,
         average: Average = "macro",
@@ -90,16 +92,22 @@ class BoundaryIoUMeasure(Similarity):
     key, name = "boundary_iou", "Boundary IoU"
     meaning = "The IoU of the bands just inside a class's two outlines."
     uses_spacing = False
-    width: int | None = option(None, "Of the bands, in pixels. By default max(1, round(0.02 * diagonal)).")
+    width: Width = option(
+        None,
+        'Of the bands, in pixels. "diagonal" is max(1, round(0.02 * diagonal)). By default that in 2D, and 1 in 3D.',
+        former="diagonal",
+        former_dims=(3,),
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.width is not None:
+        if self.width is not None and not (isinstance(self.width, str) and self.width == "diagonal"):
             self._keep(width=whole_number("width", self.width, least=1))
 
     def count(self, batch: Batch) -> Rows:
         diagonal = batch.diagonal(True)
-        widths = (diagonal * _WIDTH_PER_DIAGONAL).round() if self.width is None else diagonal.clamp(max=self.width)
+        width = self.width or (1 if batch.config.spatial_dims == 3 else "diagonal")
+        widths = (diagonal * _WIDTH_PER_DIAGONAL).round() if isinstance(width, str) else diagonal.clamp(max=width)
         widths = widths.clamp(min=1).long()
         ours, theirs = (kernels.band_labels(labels, widths, batch.classes) for labels in (batch.preds, batch.target))
         shared, predicted, actual = widen(kernels.class_counts(ours, theirs, batch.classes)).unbind(dim=1)
@@ -112,8 +120,8 @@ def boundary_iou(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
-    width: int | None = None,
+    ignore_index: IgnoreIndex = None,
+    width: Width = None,
     both_empty: float = math.nan,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
@@ -139,8 +147,8 @@ class BoundaryIoU(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
-        width: int | None = None,
+        ignore_index: IgnoreIndex = None,
+        width: Width = None,
         both_empty: float = math.nan,
         average: Average = "macro",
         **options: Unpack[OtherOptions],

@@ -5,7 +5,7 @@ from typing import Unpack
 
 from torch import Tensor
 
-from torchseg_metrics._inputs import Batch, Images, OtherInputOptions, option
+from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, OtherInputOptions, option
 from torchseg_metrics._inputs.checks import distance
 from torchseg_metrics.core.catalogue import metric_class
 from torchseg_metrics.core.measure import Measure, Rows
@@ -35,7 +35,7 @@ def boundary_displacement_error(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """BDE: the mean of the two directed mean distances between the boundary maps. (N,), best at 0.
@@ -57,7 +57,7 @@ class BoundaryDisplacementError(SegmentationMetric):
     """This is the mean `functional.boundary_displacement_error`."""
 
     def __init__(
-        self, *, num_classes: int | None = None, ignore_index: int | None = None, **options: Unpack[OtherOptions]
+        self, *, num_classes: int | None = None, ignore_index: IgnoreIndex = None, **options: Unpack[OtherOptions]
     ) -> None:
         super().__init__(DisplacementMeasure(), num_classes, ignore_index, **options)
 
@@ -85,7 +85,7 @@ def contour_f1(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     tolerance: float | None = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
@@ -111,7 +111,7 @@ class ContourF1(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         tolerance: float | None = None,
         **options: Unpack[OtherOptions],
     ) -> None:

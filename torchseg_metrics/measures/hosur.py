@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, Images, InputOptions, OtherInputOptions, option, shared
+from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, InputOptions, OtherInputOptions, option, shared
 from torchseg_metrics._inputs.checks import flag, one_of
 from torchseg_metrics._kernels.hog_rule import BLOCK_FEATURES
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
@@ -144,7 +144,7 @@ def hosur(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     part: Part | None = None,
     max_keypoints: int = 128,
     upright: bool = True,
@@ -173,7 +173,7 @@ def hosur_parts(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     max_keypoints: int = 128,
     upright: bool = True,
     descriptor: nn.Module | None = None,
@@ -213,7 +213,7 @@ class HOSUR(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         part: Part | None = None,
         max_keypoints: int = 128,
         upright: bool = True,

@@ -1,4 +1,4 @@
-"""Measures that count pixels: IoU, Dice, miss rate, false alarm rate and pixel accuracy."""
+"""Measures that count pixels: IoU, Dice, volume difference and pixel accuracy."""
 
 import math
 from typing import Unpack
@@ -6,20 +6,17 @@ from typing import Unpack
 import torch
 from torch import Tensor
 
-from torchseg_metrics._inputs import Batch, Images, OtherInputOptions
+from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, OtherInputOptions
 from torchseg_metrics.core.catalogue import metric_class
-from torchseg_metrics.core.measure import Fraction, Pool, Rows
+from torchseg_metrics.core.measure import Pool, Rows
 from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetric
 from torchseg_metrics.core.scorer import as_result, reference_scores, score_images
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.measures._classes import Similarity, missed_and_invented
+from torchseg_metrics.measures._fractions import ClassFraction, PixelFraction
 
 
-class _PixelFraction(Fraction):
-    bounds, uses_spacing, is_lean = (0, 1), False, True
-
-
-class _Overlap(_PixelFraction, Similarity):
+class _Overlap(ClassFraction, Similarity):
     def _rows(self, batch: Batch, shared: Tensor, whole: Tensor) -> Rows:
         if not math.isnan(self.both_empty):
             # A class in neither mask weighs next to nothing, so in a pool it counts only if nothing else does.
@@ -32,7 +29,7 @@ class IoUMeasure(_Overlap):
     key, name = "iou", "Intersection over union"
     meaning = "The share of a class's pixels, in either mask, that are in both."
 
-    def count(self, batch: Batch) -> Rows:
+    def ratio(self, batch: Batch) -> Rows:
         shared, predicted, actual = batch.class_sizes()
         return self._rows(batch, shared, predicted + actual - shared)
 
@@ -43,7 +40,7 @@ def iou(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     both_empty: float = math.nan,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
@@ -69,7 +66,7 @@ class IoU(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         pool: Pool = "dataset",
         both_empty: float = math.nan,
         average: Average = "macro",
@@ -84,7 +81,7 @@ class DiceMeasure(_Overlap):
     meaning = "The pixels of a class that are in both masks, over the mean of its two sizes."
     pool = "image"
 
-    def count(self, batch: Batch) -> Rows:
+    def ratio(self, batch: Batch) -> Rows:
         shared, predicted, actual = batch.class_sizes()
         return self._rows(batch, shared + shared, predicted + actual)
 
@@ -95,7 +92,7 @@ def dice(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     both_empty: float = math.nan,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
@@ -116,7 +113,7 @@ class Dice(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         pool: Pool = "image",
         both_empty: float = math.nan,
         average: Average = "macro",
@@ -126,95 +123,54 @@ class Dice(SegmentationMetric):
         super().__init__(measure, num_classes, ignore_index, average, **options)
 
 
-class MissRateMeasure(_PixelFraction):
-    key, name = "miss_rate", "Miss rate"
-    meaning = "The share of a class's true pixels that the prediction lacks."
-    higher_is_better, has_classes = False, True
+class VolumeDifferenceMeasure(ClassFraction):
+    key, name = "volume_difference", "Volume difference"
+    meaning = "How far a class's predicted size is from its true size, as a share of the latter."
+    higher_is_better, bounds, pool = False, (0, math.inf), "image"
 
-    def count(self, batch: Batch) -> Rows:
-        shared, _, actual = batch.class_sizes()
-        return {"numerator": actual - shared, "denominator": actual}
+    def ratio(self, batch: Batch) -> Rows:
+        _, predicted, actual = batch.class_sizes()
+        return {"numerator": predicted - actual, "denominator": actual}
+
+    def score(self, rows: Rows) -> Tensor:
+        return rows["numerator"].abs() / rows["denominator"].where(rows["denominator"] > 0, math.nan)
 
 
-@documented(MissRateMeasure)
-def miss_rate(
+@documented(VolumeDifferenceMeasure)
+def volume_difference(
     preds: Images,
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
-    """`FN / (TP + FN)` of each image and class: (N, [C]). NaN for a class that is not in the target.
+    """`|predicted - target| / target` of each image and class: (N, [C]). NaN for a class that is not in the target.
 
     Examples:
-        >>> miss_rate(torch.tensor([[0, 1, 1, 1]]), torch.tensor([[1, 1, 1, 1]]))
-        tensor([0.2500])
+        >>> volume_difference(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]))
+        tensor([1.])
     """
-    return score_images(MissRateMeasure(), preds, target, num_classes, ignore_index, **options)
+    return score_images(VolumeDifferenceMeasure(), preds, target, num_classes, ignore_index, **options)
 
 
-@metric_class(MissRateMeasure)
-class MissRate(SegmentationMetric):
-    """This is `functional.miss_rate`, by default pooled."""
+@metric_class(VolumeDifferenceMeasure)
+class VolumeDifference(SegmentationMetric):
+    """This is `functional.volume_difference`, by default averaged over images."""
 
     def __init__(
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
-        pool: Pool = "dataset",
+        ignore_index: IgnoreIndex = None,
+        pool: Pool = "image",
         average: Average = "macro",
         **options: Unpack[OtherOptions],
     ) -> None:
-        super().__init__(MissRateMeasure(pool=pool), num_classes, ignore_index, average, **options)
+        super().__init__(VolumeDifferenceMeasure(pool=pool), num_classes, ignore_index, average, **options)
 
 
-class FalseAlarmRateMeasure(_PixelFraction):
-    key, name = "false_alarm_rate", "False alarm rate"
-    meaning = "The share of the pixels outside a class that are predicted to be in it."
-    higher_is_better, has_classes = False, True
-
-    def count(self, batch: Batch) -> Rows:
-        shared, predicted, actual = batch.class_sizes()
-        return {"numerator": predicted - shared, "denominator": batch.valid_pixels() - actual}
-
-
-@documented(FalseAlarmRateMeasure)
-def false_alarm_rate(
-    preds: Images,
-    target: Images,
-    *,
-    num_classes: int | None = None,
-    ignore_index: int | None = None,
-    **options: Unpack[OtherInputOptions],
-) -> Tensor:
-    """`FP / (FP + TN)` of each image and class: (N, [C]). NaN for a class that fills the target.
-
-    Examples:
-        >>> false_alarm_rate(torch.tensor([[0, 1, 1]]), torch.tensor([[0, 0, 1]]))
-        tensor([0.5000])
-    """
-    return score_images(FalseAlarmRateMeasure(), preds, target, num_classes, ignore_index, **options)
-
-
-@metric_class(FalseAlarmRateMeasure)
-class FalseAlarmRate(SegmentationMetric):
-    """This is `functional.false_alarm_rate`, by default pooled."""
-
-    def __init__(
-        self,
-        *,
-        num_classes: int | None = None,
-        ignore_index: int | None = None,
-        pool: Pool = "dataset",
-        average: Average = "macro",
-        **options: Unpack[OtherOptions],
-    ) -> None:
-        super().__init__(FalseAlarmRateMeasure(pool=pool), num_classes, ignore_index, average, **options)
-
-
-class PixelAccuracyMeasure(_PixelFraction):
+class PixelAccuracyMeasure(PixelFraction):
     key, name = "pixel_accuracy", "Pixel accuracy"
     meaning = "The share of all pixels that have the right label."
     higher_is_better = True
@@ -230,7 +186,7 @@ def pixel_accuracy(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """The share of each image's valid pixels that have the right label: (N,).
@@ -252,7 +208,7 @@ class PixelAccuracy(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         pool: Pool = "dataset",
         **options: Unpack[OtherOptions],
     ) -> None:
@@ -265,7 +221,7 @@ def empty_counts(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> dict[str, Tensor]:
     """Where a class is `"missed"` (in the target only) or `"invented"` (in the prediction only).

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, Config, Images, OtherInputOptions, option, shared
+from torchseg_metrics._inputs import Batch, Config, IgnoreIndex, Images, OtherInputOptions, option, shared
 from torchseg_metrics._inputs.checks import one_of, whole_number
 from torchseg_metrics._kernels import partition_rule as rule
 from torchseg_metrics.core.catalogue import metric_class
@@ -27,7 +27,7 @@ def _background(config: Config, label: Background) -> int | None:
     if label == "auto":
         label = None if config.num_classes is not None and config.include_background else 0
     is_label = label is not None and (config.label_count is None or label in range(config.label_count))
-    return label if is_label and label != config.ignore_index else None
+    return label if is_label and label not in config.ignored_labels else None
 
 
 @shared
@@ -67,7 +67,7 @@ def probabilistic_rand_index(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """PRI: the share of pixel pairs that both maps put together, or both apart. (N,), best at 1.
@@ -84,7 +84,7 @@ class ProbabilisticRandIndex(SegmentationMetric):
     """This is the mean `functional.probabilistic_rand_index`."""
 
     def __init__(
-        self, *, num_classes: int | None = None, ignore_index: int | None = None, **options: Unpack[OtherOptions]
+        self, *, num_classes: int | None = None, ignore_index: IgnoreIndex = None, **options: Unpack[OtherOptions]
     ) -> None:
         super().__init__(RandMeasure(), num_classes, ignore_index, **options)
 
@@ -115,7 +115,7 @@ def variation_of_information(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """VOI (Meila 2005): `H(prediction | target) + H(target | prediction)`, in bits. (N,), best at 0.
@@ -133,7 +133,7 @@ def variation_of_information_parts(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """VOI's two terms, (N, 2): `H(prediction | target)` from splits, `H(target | prediction)` from merges.
@@ -153,7 +153,7 @@ class VariationOfInformation(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         part: VoiPart | None = None,
         **options: Unpack[OtherOptions],
     ) -> None:
@@ -174,7 +174,7 @@ def global_consistency_error(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """GCE (Martin et al. 2001): how far either map is from refining the other. (N,), best at 0.
@@ -193,7 +193,7 @@ class GlobalConsistencyError(SegmentationMetric):
     """This is the mean `functional.global_consistency_error`."""
 
     def __init__(
-        self, *, num_classes: int | None = None, ignore_index: int | None = None, **options: Unpack[OtherOptions]
+        self, *, num_classes: int | None = None, ignore_index: IgnoreIndex = None, **options: Unpack[OtherOptions]
     ) -> None:
         super().__init__(GlobalConsistencyMeasure(), num_classes, ignore_index, **options)
 
@@ -212,7 +212,7 @@ def local_consistency_error(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """LCE (Martin et al. 2001): GCE, but each pixel may choose which map refines which. (N,), best at 0.
@@ -229,7 +229,7 @@ class LocalConsistencyError(SegmentationMetric):
     """This is the mean `functional.local_consistency_error`."""
 
     def __init__(
-        self, *, num_classes: int | None = None, ignore_index: int | None = None, **options: Unpack[OtherOptions]
+        self, *, num_classes: int | None = None, ignore_index: IgnoreIndex = None, **options: Unpack[OtherOptions]
     ) -> None:
         super().__init__(LocalConsistencyMeasure(), num_classes, ignore_index, **options)
 
@@ -259,7 +259,7 @@ def object_consistency_error(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     background: Background = "auto",
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
@@ -284,7 +284,7 @@ class ObjectConsistencyError(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         background: Background = "auto",
         **options: Unpack[OtherOptions],
     ) -> None:
@@ -306,7 +306,7 @@ def segmentation_covering(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """Each target region's best IoU with a predicted region, weighted by its size. (N,), best at 1.
@@ -326,7 +326,7 @@ class SegmentationCovering(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         pool: Pool = "dataset",
         **options: Unpack[OtherOptions],
     ) -> None:

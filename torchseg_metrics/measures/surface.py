@@ -9,7 +9,7 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
-from torchseg_metrics._inputs import Batch, Images, OtherInputOptions, option
+from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, OtherInputOptions, option
 from torchseg_metrics._inputs.checks import as_python, distance, flag, number
 from torchseg_metrics.core.catalogue import metric_class, register_variant
 from torchseg_metrics.core.measure import Rows
@@ -17,34 +17,44 @@ from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetr
 from torchseg_metrics.core.scorer import score_images
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.measures._classes import CountsEmpty, Similarity
-from torchseg_metrics.measures._distances import surface_distances
-
-_MAX_FLOAT32 = 3.4e38
+from torchseg_metrics.measures._distances import checked_empty_distances, surface_distances
 
 
-class _Distance(CountsEmpty):
-    higher_is_better, bounds, unit = False, (0, math.inf), "spacing"
-    one_empty: float | None = option(
-        None,
-        "The score of a class in one mask only: by default the image's diagonal. NaN leaves such cases out of means. "
-        "A class in neither mask is always NaN.",
+class _OnSurfaces(CountsEmpty):
+    area_weighted: bool = option(
+        False,
+        "Measure between surface elements at the pixels' corners, each weighed by its area, as the surface-distance "
+        "package, KiTS and BraTS do. Otherwise every surface pixel weighs the same, as in MONAI.",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.one_empty is not None:
-            wanted = "a finite distance, NaN, or None for the diagonal"
-            self._keep(one_empty=number("one_empty", self.one_empty, wanted, lambda x: not (x < 0 or x > _MAX_FLOAT32)))
+        self._keep(area_weighted=flag("area_weighted", self.area_weighted))
+
+
+class _Distance(_OnSurfaces):
+    higher_is_better, bounds, unit = False, (0, math.inf), "spacing"
+    one_empty: float | None = option(
+        None,
+        "The score of a class in one mask only: by default the image's diagonal. NaN leaves such cases out of means.",
+    )
+    both_empty: float = option(math.nan, "The score of a class in neither mask. NaN leaves it out; BraTS takes 0.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep(**checked_empty_distances(self.one_empty, self.both_empty))
 
     @property
     def empty_scores(self) -> tuple[float | None, float]:
-        return self.one_empty, math.nan
+        return self.one_empty, self.both_empty
 
 
 class HausdorffMeasure(_Distance):
     key, name = "hausdorff_distance", "Hausdorff distance"
     meaning = "How far the worst point of a class's outline lies from the other mask's."
-    percentile: float = option(100.0, "From 0 to 100, linearly interpolated; 95 gives HD95.")
+    percentile: float = option(
+        100.0, "From 0 to 100; 95 gives HD95. It is linearly interpolated, unless area_weighted."
+    )
     pooled: bool = option(False, "Take the percentile of both directions' distances together, as MedPy does.")
 
     def __post_init__(self) -> None:
@@ -53,7 +63,7 @@ class HausdorffMeasure(_Distance):
         self._keep(pooled=flag("pooled", self.pooled))
 
     def count(self, batch: Batch) -> Rows:
-        directed = surface_distances(batch).percentiles(self.percentile, pooled=self.pooled)
+        directed = surface_distances(batch, self.area_weighted).percentiles(self.percentile, pooled=self.pooled)
         return self.filled(batch, directed.amax(dim=1))
 
 
@@ -63,10 +73,12 @@ def hausdorff_distance(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     percentile: float = 100.0,
     pooled: bool = False,
     one_empty: float | None = None,
+    both_empty: float = math.nan,
+    area_weighted: bool = False,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """The larger of the two directed percentiles of surface distances, in `spacing` units: (N, [C]).
@@ -75,7 +87,9 @@ def hausdorff_distance(
         >>> hausdorff_distance(torch.tensor([[1, 0, 0, 1]]), torch.tensor([[1, 0, 0, 0]]), spacing=(1, 0.5))
         tensor([1.5000])
     """
-    measure = HausdorffMeasure(percentile=percentile, pooled=pooled, one_empty=one_empty)
+    measure = HausdorffMeasure(
+        percentile=percentile, pooled=pooled, one_empty=one_empty, both_empty=both_empty, area_weighted=area_weighted
+    )
     return score_images(measure, preds, target, num_classes, ignore_index, **options)
 
 
@@ -96,14 +110,22 @@ class HausdorffDistance(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         percentile: float = 100.0,
         pooled: bool = False,
         one_empty: float | None = None,
+        both_empty: float = math.nan,
+        area_weighted: bool = False,
         average: Average = "macro",
         **options: Unpack[OtherOptions],
     ) -> None:
-        measure = HausdorffMeasure(percentile=percentile, pooled=pooled, one_empty=one_empty)
+        measure = HausdorffMeasure(
+            percentile=percentile,
+            pooled=pooled,
+            one_empty=one_empty,
+            both_empty=both_empty,
+            area_weighted=area_weighted,
+        )
         super().__init__(measure, num_classes, ignore_index, average, **options)
 
 
@@ -119,10 +141,18 @@ register_variant(
 class AverageDistanceMeasure(_Distance):
     key, name = "average_surface_distance", "Average surface distance"
     meaning = "The mean distance from a class's two outlines to each other."
+    pooled: bool = option(
+        True, "Take the mean of both directions' distances together. False gives MASD, the mean of the two means."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep(pooled=flag("pooled", self.pooled))
 
     def count(self, batch: Batch) -> Rows:
-        distances = surface_distances(batch)
-        return self.filled(batch, distances.totals()[0].sum(dim=1) / distances.counts.sum(dim=1))
+        distances = surface_distances(batch, self.area_weighted)
+        sums, counts = distances.totals()[0], distances.counts
+        return self.filled(batch, sums.sum(dim=1) / counts.sum(dim=1) if self.pooled else (sums / counts).mean(dim=1))
 
 
 @documented(AverageDistanceMeasure)
@@ -131,8 +161,11 @@ def average_surface_distance(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
+    pooled: bool = True,
     one_empty: float | None = None,
+    both_empty: float = math.nan,
+    area_weighted: bool = False,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """The mean distance of both surfaces' pixels to the other surface, in `spacing` units: (N, [C]).
@@ -144,9 +177,10 @@ def average_surface_distance(
         >>> average_surface_distance(torch.tensor([[1, 0, 0, 1]]), torch.tensor([[1, 0, 0, 0]]))
         tensor([1.])
     """
-    return score_images(
-        AverageDistanceMeasure(one_empty=one_empty), preds, target, num_classes, ignore_index, **options
+    measure = AverageDistanceMeasure(
+        pooled=pooled, one_empty=one_empty, both_empty=both_empty, area_weighted=area_weighted
     )
+    return score_images(measure, preds, target, num_classes, ignore_index, **options)
 
 
 @metric_class(AverageDistanceMeasure)
@@ -157,15 +191,30 @@ class AverageSurfaceDistance(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
+        pooled: bool = True,
         one_empty: float | None = None,
+        both_empty: float = math.nan,
+        area_weighted: bool = False,
         average: Average = "macro",
         **options: Unpack[OtherOptions],
     ) -> None:
-        super().__init__(AverageDistanceMeasure(one_empty=one_empty), num_classes, ignore_index, average, **options)
+        measure = AverageDistanceMeasure(
+            pooled=pooled, one_empty=one_empty, both_empty=both_empty, area_weighted=area_weighted
+        )
+        super().__init__(measure, num_classes, ignore_index, average, **options)
 
 
-class SurfaceDiceMeasure(Similarity):
+register_variant(
+    AverageSurfaceDistance,
+    "masd",
+    "MASD, the mean average surface distance",
+    "The mean of the two mean distances from one outline of a class to the other.",
+    pooled=False,
+)
+
+
+class SurfaceDiceMeasure(_OnSurfaces, Similarity):
     key, name = "surface_dice", "Surface Dice (NSD)"
     meaning = "The share of a class's two outlines that lies within a tolerance of the other."
     tolerance: Any = option(2.0, "In the spacing's unit: one number, or one for each class.")
@@ -186,7 +235,7 @@ class SurfaceDiceMeasure(Similarity):
             )
 
     def count(self, batch: Batch) -> Rows:
-        distances, is_listed = surface_distances(batch), isinstance(self.tolerance, tuple)
+        distances, is_listed = surface_distances(batch, self.area_weighted), isinstance(self.tolerance, tuple)
         within = distances.totals(batch.per_class(self.tolerance) if is_listed else self.tolerance)[1]
         return self.filled(batch, within.sum(dim=1) / distances.counts.sum(dim=1))
 
@@ -197,9 +246,10 @@ def surface_dice(
     target: Images,
     *,
     num_classes: int | None = None,
-    ignore_index: int | None = None,
+    ignore_index: IgnoreIndex = None,
     tolerance: float | Sequence[float] | Tensor = 2.0,
     both_empty: float = math.nan,
+    area_weighted: bool = False,
     **options: Unpack[OtherInputOptions],
 ) -> Tensor:
     """NSD: the share of both surfaces' pixels that lie within `tolerance` of the other: (N, [C]).
@@ -207,13 +257,13 @@ def surface_dice(
     A class in one mask only scores 0.
 
     Convention:
-        Every surface pixel weighs the same, as in MONAI. The surface-distance package weighs by area.
+        By default this is MONAI's. `area_weighted=True` gives that of the surface-distance package, KiTS and FLARE.
 
     Examples:
         >>> surface_dice(torch.tensor([[1, 0, 0, 1]]), torch.tensor([[1, 0, 0, 0]]))
         tensor([0.6667])
     """
-    measure = SurfaceDiceMeasure(tolerance=tolerance, both_empty=both_empty)
+    measure = SurfaceDiceMeasure(tolerance=tolerance, both_empty=both_empty, area_weighted=area_weighted)
     return score_images(measure, preds, target, num_classes, ignore_index, **options)
 
 
@@ -225,11 +275,12 @@ class SurfaceDice(SegmentationMetric):
         self,
         *,
         num_classes: int | None = None,
-        ignore_index: int | None = None,
+        ignore_index: IgnoreIndex = None,
         tolerance: float | Sequence[float] | Tensor = 2.0,
         both_empty: float = math.nan,
+        area_weighted: bool = False,
         average: Average = "macro",
         **options: Unpack[OtherOptions],
     ) -> None:
-        measure = SurfaceDiceMeasure(tolerance=tolerance, both_empty=both_empty)
+        measure = SurfaceDiceMeasure(tolerance=tolerance, both_empty=both_empty, area_weighted=area_weighted)
         super().__init__(measure, num_classes, ignore_index, average, **options)

@@ -5,12 +5,14 @@ closing. Save it with `figure.savefig(path)`; a notebook shows it as a cell's re
 """
 
 from torchseg_metrics.plots.bars import class_bars
+from torchseg_metrics.plots.confusion import confusion_picture
 from torchseg_metrics.plots.errors import comparison_picture, error_picture, error_rows, region_picture
 from torchseg_metrics.plots.features import hog_picture, keypoint_picture
 
 __all__ = [
     "class_bars",
     "comparison_picture",
+    "confusion_picture",
     "error_picture",
     "error_rows",
     "hog_picture",

@@ -41,7 +41,7 @@ def palette(count: int) -> Tensor:
 
 
 def _class_colours(config: Config, channels: int) -> Tensor:
-    if config.multilabel:
+    if config.has_channels:
         return palette(channels)
     objects = palette(config.num_classes - 1) if config.num_classes else torch.tensor([WHITE], dtype=torch.uint8)
     return torch.cat([torch.tensor([DARK], dtype=torch.uint8), objects])
@@ -49,7 +49,7 @@ def _class_colours(config: Config, channels: int) -> Tensor:
 
 def _label_panel(maps: Tensor, config: Config) -> Tensor:
     codes, colours = maps.numpy(), _class_colours(config, len(maps)).numpy()
-    if not config.multilabel:
+    if not config.has_channels:
         table = packed([*colours, WHITE if config.has_class_axis else DARK, VOID])
         return panel(codes.shape[1:], lambda rows: coloured(codes[0, rows], table.take))
 
@@ -69,11 +69,12 @@ def _class_legend(shown: Sequence[Tensor], config: Config, names: ClassNames | N
     if not config.has_class_axis:
         return []
     colours = _class_colours(config, len(shown[0])).tolist()
-    names = None if names is None else class_name_list(names, len(colours), config.ignore_index)
+    names = names if config.groups is None else list(config.groups)
+    names = None if names is None else class_name_list(names, len(colours), config.ignored_labels)
     areas = torch.zeros(len(colours) + 2, dtype=torch.int64)
     for codes in shown:
         for strip in (codes.numpy()[:, rows] for rows in strips(codes.shape[1:])):
-            counts = (strip == 1).sum(axis=(1, 2)) if config.multilabel else np.bincount(*runs(strip))
+            counts = (strip == 1).sum(axis=(1, 2)) if config.has_channels else np.bincount(*runs(strip))
             areas[: len(counts)] += torch.from_numpy(counts).long()
     largest = areas[:-2].argsort(descending=True, stable=True)[:_MAX_LEGEND_CLASSES]
     labels = sorted(largest[areas[largest] > 0].tolist())
@@ -94,7 +95,7 @@ def _error_panel(batch: Batch, block: BlockMeasure) -> Tensor:
         preds, target = (side[:, rows].reshape(len(side), -1) for side in (all_preds, all_target))
         ground = is_object(target).any(axis=0).view(np.uint8) + (target == config.void).all(axis=0) * np.uint8(2)
         pixels, wrong = coloured(ground, grounds.take), preds != target
-        if config.multilabel:
+        if config.has_channels:
             wrong[list(config.unscored_classes)] = False
         places = np.flatnonzero(wrong.any(axis=0))
         predicted, actual = is_object(preds[:, places]), is_object(target[:, places])
@@ -111,7 +112,7 @@ def _error_panel(batch: Batch, block: BlockMeasure) -> Tensor:
 
 
 def _error_legend(config: Config) -> Legend:
-    if config.multilabel:
+    if config.has_channels:
         names = ["miss", "false alarm", "both"]
     elif (config.num_classes or 2) > 2:
         names = ["miss (taken for class 0)", "false alarm (on class 0)", "another wrong class"]

@@ -133,6 +133,6 @@ def read_scenes(reader: Reader, photos: Images | None) -> Iterator[Scenes]:
         for place in range(reader.images):
             piece = slice(place, place + 1), slice(None), slice(None)
             batch = reader.batch(place) if len(reader.parts) > 1 else reader.batch(0, piece)
-            yield _scenes(batch, 1, reader.channels, None if photos is None else photos[place])
+            yield _scenes(batch, 1, reader.channels, None if photos is None else photos[place])  # type: ignore[arg-type]
     else:
         yield _scenes(reader.batch(0), reader.images, reader.channels, photos)  # type: ignore[arg-type]

@@ -20,6 +20,8 @@ from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, nonzero, unequ
 from torchseg_metrics._kernels.cpu.segments import segment_totals
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 
+Points = tuple[np.ndarray, np.ndarray]
+
 _NO_POINTS = np.empty(0, np.int32)
 _CACHE_LINE = 32  # elements, at least
 
@@ -75,9 +77,48 @@ def _list_davis_edges(
                 )
 
 
-def _listed(
-    list_points: Callable[[int, np.ndarray, np.ndarray], None], classes: int, images: Tensor
-) -> tuple[np.ndarray, np.ndarray]:
+@inlined
+def _pattern(labels: np.ndarray, pixel: int, steps: tuple[int, ...], label: int) -> int:
+    pattern = 0
+    for corner in range(len(steps)):
+        pattern |= (labels[np.uint64(pixel + steps[corner])] == label) << corner
+    return pattern
+
+
+@kernel
+def _list_elements(
+    labels: np.ndarray, steps: tuple[int, ...], first_class: int, cursors: np.ndarray, points: np.ndarray
+) -> None:
+    """``steps`` lead from a pixel to the corners of its cube. The rim keeps rows from meeting."""
+    stop = len(labels) - steps[len(steps) - 1]
+    for start in range(0, stop, LANES):
+        mixed = 0
+        for corner in range(1, len(steps)):
+            mixed |= unequal(labels, start, start + steps[corner], stop - start)
+        while mixed:
+            pixel, mixed, left = start + lowest_bit(mixed), mixed & (mixed - 1), (1 << len(steps)) - 1
+            while left:
+                label = labels[np.uint64(pixel + steps[lowest_bit(left)])]
+                _add_point(pixel, signed(label), True, first_class, cursors, points)
+                left &= ~_pattern(labels, pixel, steps, label)
+
+
+@kernel
+def _weigh_elements(
+    maps: tuple[np.ndarray, np.ndarray],
+    steps: tuple[int, ...],
+    points: np.ndarray,
+    offsets: np.ndarray,
+    areas: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    for segment in range(len(offsets) - 1):
+        labels = maps[segment & 1]
+        for point in range(offsets[segment], offsets[segment + 1]):
+            weights[point] = areas[_pattern(labels, signed(points[point]), steps, segment >> 1)]
+
+
+def _listed(list_points: Callable[[int, np.ndarray, np.ndarray], None], classes: int, images: Tensor) -> Points:
     """One image's points in segments by class and then by map, and the segments' offsets."""
     # Each map has cache lines of its own to write to, and a thread of its own if the images leave one free.
     pixels = images.numel() if len(images) < thread_count(images.numel()) else 0
@@ -110,33 +151,54 @@ def _measure(
     nearest_squares(points, offsets, segments, shape[2], steps, radius_squared, sweep, squares)
 
 
-def nearest_distances(
-    preds: Tensor, target: Tensor, flags: Tensor, spacing: Tensor, classes: int | None, first_class: int
-) -> tuple[Tensor, Tensor]:
-    images, shape, by_class = len(target), volume_shape(target.shape[1:]), classes is not None
-    marks = flags.numpy().reshape(2, images, -1)
-    maps = (rows_of(preds), rows_of(target)) if by_class else marks
+def _between_lists(lists: list[Points], target: Tensor, spacing: Tensor) -> tuple[Tensor, Tensor]:
+    """The distances and offsets of all images."""
+    images, shape, pixels = len(target), volume_shape(target.shape[1:]), 2 * target.numel()
     steps = [(row[0], row[1], row[-1]) for row in spacing.tolist()]
-
-    def list_image(image: int) -> tuple[np.ndarray, np.ndarray]:
-        def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
-            _list_surfaces(maps[side][image], marks[side, image], by_class, first_class * by_class, cursors, points)
-
-        return _listed(list_map, classes or 1, target)
-
-    lists = in_parallel(list_image, range(images), marks.size // 2)
     starts = np.cumsum([0, *(len(points) for points, _ in lists)])
     # An odd number of shares, so that none gets only one direction, which can be much the harder one.
-    distances, shares = np.empty(starts[-1]), 2 * -(-thread_count(marks.size) // images) - 1
+    distances, shares = np.empty(starts[-1]), 2 * -(-thread_count(pixels) // images) - 1
 
     def measure(index: int) -> None:
         image, share = divmod(index, shares)
         own = distances[starts[image] : starts[image + 1]]
         _measure(*lists[image], shape, steps[image], -1.0, own, slice(share, None, shares))
 
-    in_parallel(measure, range(images * shares), marks.size)
+    in_parallel(measure, range(images * shares), pixels)
     offsets = np.concatenate([*(own[:-1] + start for (_, own), start in zip(lists, starts, strict=False)), starts[-1:]])
     return torch.from_numpy(np.sqrt(distances, out=distances)), torch.from_numpy(offsets)
+
+
+def nearest_distances(
+    preds: Tensor, target: Tensor, flags: Tensor, spacing: Tensor, classes: int | None, first_class: int
+) -> tuple[Tensor, Tensor]:
+    marks, by_class = flags.numpy().reshape(2, len(target), -1), classes is not None
+    maps = (rows_of(preds), rows_of(target)) if by_class else marks
+
+    def list_image(image: int) -> Points:
+        def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
+            _list_surfaces(maps[side][image], marks[side, image], by_class, first_class * by_class, cursors, points)
+
+        return _listed(list_map, classes or 1, target)
+
+    return _between_lists(in_parallel(list_image, range(len(target)), target.numel()), target, spacing)
+
+
+def element_distances(
+    preds: Tensor, target: Tensor, areas: Tensor, spacing: Tensor, classes: int, first_class: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    steps = tuple(np.ravel_multi_index(tuple(np.indices([2] * (target.ndim - 1))), target.shape[1:]).ravel().tolist())
+    pairs = list(zip(rows_of(preds), rows_of(target), strict=True))
+
+    def list_image(image: int) -> tuple[Points, np.ndarray]:
+        maps = pairs[image]
+        listed = _listed(lambda side, *room: _list_elements(maps[side], steps, first_class, *room), classes, target)
+        weights = np.empty_like(listed[0])
+        _weigh_elements(maps, steps, *listed, areas[image].contiguous().numpy(), weights)
+        return listed, weights
+
+    lists, weights = zip(*in_parallel(list_image, range(len(target)), target.numel()), strict=True)
+    return *_between_lists(list(lists), target, spacing), torch.from_numpy(np.concatenate(weights))
 
 
 def edge_matches(
@@ -152,8 +214,8 @@ def edge_matches(
         points, offsets = _listed(list_map, classes, target)
         squares = np.empty(len(points))
         _measure(points, offsets, volume_shape(target.shape[1:]), (1.0, 1.0, 1.0), limits[image], squares)
-        segments = map(torch.from_numpy, (squares, offsets, np.full(2 * classes, limits[image])))
-        matches[image] = segment_totals(*segments)[1].numpy(), offsets[1:] - offsets[:-1]
+        values, ends, most = map(torch.from_numpy, (squares, offsets, np.full(2 * classes, limits[image])))
+        matches[image] = segment_totals(values, ends, most, None)[1].numpy(), offsets[1:] - offsets[:-1]
 
     in_parallel(task, range(len(target)), target.numel())
     return torch.from_numpy(matches.reshape(len(target), 2, classes, 2))

@@ -1,23 +1,27 @@
 """Compact label maps, and their extents."""
 
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, pieces, rows_of, signed, volume_shape
-from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, pieces, rows_of, signed, volume_shape
+from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, prefetch, run_end, unequal
 from torchseg_metrics._kernels.cpu.scores import argmax_labels, threshold_labels
-from torchseg_metrics._kernels.plain.labels import code_dtype
+from torchseg_metrics._kernels.plain.labels import code_dtype, label_table, looked_up, table_parts
 
 __all__ = ["argmax_labels", "encode_labels", "image_extents", "threshold_labels"]
 
-Rule = tuple[int, bool, int]
+Coder = Callable[[np.ndarray, np.ndarray], bool]
+"""Writes the codes of some labels, with "no class" for a bad one. Says if there was such a one."""
 _NUMPY_CODES = {torch.uint8: np.uint8, torch.int32: np.int32}
+_SMALL_LABELS = 2**10
 
 
 @kernel
 def _narrow(labels: np.ndarray, classes: int, ignores: bool, ignore_index: int, codes: np.ndarray) -> bool:
-    """Code the ignored label as void, and any other out of range as "no class". Says if there was such a one."""
     for i in range(len(labels)):
         label = signed(labels[i])
         code = min(np.uint64(label), np.uint64(classes))
@@ -28,6 +32,52 @@ def _narrow(labels: np.ndarray, classes: int, ignores: bool, ignore_index: int, 
     return out_of_range != 0
 
 
+@inlined
+def _code_of(label: int, classes: int, table: np.ndarray, small: np.ndarray) -> int:
+    if np.uint64(label) < np.uint64(len(small)):
+        return signed(small[np.uint64(label)])
+    low, count = 1, len(table) // 2
+    high = count + 1
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if table[middle] < label else (low, middle)
+    if low <= count and table[low] == label:
+        return table[low + count]
+    return label if 0 <= label < table[0] else classes
+
+
+@kernel
+def _translate(labels: np.ndarray, classes: int, table: np.ndarray, small: np.ndarray, codes: np.ndarray) -> bool:
+    """Each run writes a whole vector, which the next run overwrites from its own start."""
+    is_bad, whole = False, max(0, len(labels) // LANES - 1) * LANES
+    for start in range(0, whole, LANES):
+        prefetch(labels, start)
+        firsts, first = unequal(labels, start, start + 1, LANES - 1), start
+        while True:
+            code = _code_of(signed(labels[np.uint64(first)]), classes, table, small)
+            is_bad |= code == classes
+            for lane in range(LANES):
+                codes[np.uint64(first + lane)] = code
+            if not firsts:
+                break
+            first, firsts = start + 1 + lowest_bit(firsts), firsts & (firsts - 1)
+    for i in range(whole, len(labels)):
+        codes[i] = _code_of(signed(labels[i]), classes, table, small)
+        is_bad |= codes[i] == classes
+    return is_bad
+
+
+@lru_cache(maxsize=256)
+def _coder(classes: int, table: tuple[int, ...]) -> Coder:
+    kept, listed, their_codes = table_parts(table)
+    if kept == classes and their_codes in ((), (classes + 1,)):
+        rule = classes, bool(listed), sum(listed)
+        return lambda labels, codes: _narrow(labels, *rule, codes)
+    small = looked_up(torch.arange(_SMALL_LABELS, device="cpu"), classes, table).int().numpy()
+    whole = np.array(table, np.int64)
+    return lambda labels, codes: _translate(labels, classes, whole, small, codes)
+
+
 @kernel
 def _share_void(preds: np.ndarray, target: np.ndarray, no_class: int) -> None:
     void = type(no_class)(no_class + 1)
@@ -36,33 +86,37 @@ def _share_void(preds: np.ndarray, target: np.ndarray, no_class: int) -> None:
         preds[i], target[i] = (min(preds[i], no_class), target[i]) if valid else (void, void)
 
 
-def _readable(labels: Tensor, rule: Rule, dtype: type) -> tuple[np.ndarray, Rule]:
-    """Flat rows of labels, and the rule to narrow them by."""
+def _readable(labels: Tensor, classes: int, table: Sequence[int], dtype: type) -> tuple[np.ndarray, Coder]:
+    """Flat rows of labels, and what codes them."""
+    coder = _coder(classes, tuple(table))
     if labels.is_contiguous():
-        return rows_of(labels), rule
+        return rows_of(labels), coder
     # Transposing is slow, and NIfTI volumes need it, so narrow them first, in the order of their memory.
     axes = np.argsort(labels.stride())[::-1]
     array = np.ascontiguousarray(labels.numpy().transpose(axes))
     codes: np.ndarray = np.empty(array.shape, dtype)
-    _narrow(array.ravel(), *rule, codes.ravel())
-    return np.ascontiguousarray(codes.transpose(axes.argsort())).reshape(len(labels), -1), (rule[0], True, rule[0] + 1)
+    coder(array.ravel(), codes.ravel())
+    rows = np.ascontiguousarray(codes.transpose(axes.argsort())).reshape(len(labels), -1)
+    return rows, _coder(classes, label_table(classes, {classes + 1: classes + 1}))
 
 
 def encode_labels(
-    preds: Tensor, target: Tensor, classes: int, ignore_index: int | None
+    preds: Tensor, target: Tensor, classes: int, pred_table: Sequence[int], target_table: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    rule, dtype = (classes, ignore_index is not None, ignore_index or 0), _NUMPY_CODES[code_dtype(classes)]
-    (predicted, pred_rule), (actual, target_rule) = _readable(preds, rule, dtype), _readable(target, rule, dtype)
+    dtype = _NUMPY_CODES[code_dtype(classes)]
+    predicted, code_preds = _readable(preds, classes, pred_table, dtype)
+    actual, code_target = _readable(target, classes, target_table, dtype)
     pred_codes, target_codes = np.empty(actual.shape, dtype), np.empty(actual.shape, dtype)
     references = len(actual) // len(predicted)
+    has_void = any(classes + 1 in table_parts(table)[2] for table in (pred_table, target_table))
 
     def task(piece: tuple[int, slice]) -> tuple[int, int]:
         ours, theirs, faults = pred_codes[piece], target_codes[piece], (0, 0)
-        suspect = _narrow(predicted[piece[0] // references, piece[1]], *pred_rule, ours)
-        suspect |= _narrow(actual[piece], *target_rule, theirs)
+        suspect = code_preds(predicted[piece[0] // references, piece[1]], ours)
+        suspect |= code_target(actual[piece], theirs)
         if suspect:
             faults = int(((ours == classes) & (theirs < classes)).sum()), int((theirs == classes).sum())
-        if suspect or ignore_index is not None:
+        if suspect or has_void:
             _share_void(ours, theirs, dtype(classes))
         return faults
 

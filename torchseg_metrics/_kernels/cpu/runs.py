@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from torchseg_metrics._kernels.cpu.jit import inlined
 
 LANES = 64
+_AHEAD = 4096  # bytes
 _BITS = ir.IntType(LANES)
 
 
@@ -60,6 +61,21 @@ def _maximum(typing_context: Any, values: Any, start: Any, count: Any) -> Any:
     return values.dtype(values, types.int64, types.int64), build
 
 
+@intrinsic
+def _prefetch(typing_context: Any, values: Any, start: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data, number = context.make_array(values)(context, builder, args[0]).data, ir.IntType(32)
+        first = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, number, number, number])
+        fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for line in range(context.get_abi_sizeof(context.get_data_type(values.dtype))):
+            builder.call(fetch, [builder.gep(first, [number(_AHEAD + 64 * line)]), number(0), number(3), number(1)])
+
+    return types.none(values, types.int64), build
+
+
+prefetch: Any = _prefetch
+"""Ask for the 64 values that lie some way past ``start``, which need not exist. Branches would stall the stream."""
 _vector_compare: Any = _compare
 vector_maximum: Any = _maximum
 """The greatest of ``count`` signed values from ``start`` on, 32 at most. All 32 must exist."""

@@ -4,12 +4,15 @@ A run from position a up to b has b - a pixels, so a change at p adds p to the r
 one that it starts. Atomics follow the number of runs, and a tile inside a run adds nothing at all.
 """
 
+from collections.abc import Sequence
+
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from torchseg_metrics._kernels.cuda.launch import Pointer, ceil_div, kernel, launch, split_program
+from torchseg_metrics._kernels.numbers import constant
 
 _THREADS, _TILE = tl.constexpr(32), tl.constexpr(512)
 _MAX_COPIES = 32
@@ -51,6 +54,12 @@ def _class_counters(pred: tl.tensor, true: tl.tensor, codes: tl.tensor) -> tl.te
     )
 
 
+@triton.jit
+def _joint_counter(pred: tl.tensor, true: tl.tensor, codes: tl.tensor, kinds: Pointer, count: tl.tensor) -> tl.tensor:
+    valid = true < codes
+    return tl.where(valid, tl.load(kinds + true, valid) * count + tl.load(kinds + pred, valid), -1)
+
+
 @kernel
 def _count_runs(
     preds: Pointer,
@@ -60,11 +69,15 @@ def _count_runs(
     tiles: tl.int32,
     copies: tl.int32,
     codes: tl.int32,
+    kinds: Pointer,
+    rows: tl.int32,
+    columns: tl.int32,
+    JOINT: tl.constexpr,
 ) -> None:
     image, tile = split_program(tiles)
     start = tile.to(tl.int64) * _TILE
     preds, target = preds + image * pixels + start, target + image * pixels + start
-    counts += (image * copies + tile % copies) * 3 * codes
+    counts += (image * copies + tile % copies) * rows * columns
     first, end = tl.where(tile > 0, -1, 0), tl.minimum(pixels - start, _TILE).to(tl.int32)
 
     # Finding changes is cheap and recording them is not, so each thread first notes its own as bits.
@@ -79,15 +92,29 @@ def _count_runs(
         bits &= (1 << tl.maximum(highest, 0)) - 1
         old_pred, pred = _either_side(preds, index, first, end, codes)
         old_true, true = _either_side(target, index, first, end, codes)
-        old, new = _class_counters(old_pred, old_true, codes), _class_counters(pred, true, codes)
-        for row in tl.static_range(3):
-            _switch(counts, old[row], new[row], start + index)
+        if JOINT:
+            ended = _joint_counter(old_pred, old_true, codes, kinds, columns)
+            _switch(counts, ended, _joint_counter(pred, true, codes, kinds, columns), start + index)
+        else:
+            old, new = _class_counters(old_pred, old_true, codes), _class_counters(pred, true, codes)
+            for row in tl.static_range(3):
+                _switch(counts, old[row], new[row], start + index)
 
 
-def class_counts(preds: Tensor, target: Tensor, classes: int) -> Tensor:
-    counts = counter_copies(target, 3, classes + 1)
+def _counted(preds: Tensor, target: Tensor, codes: int, shape: tuple[int, int], kinds: Tensor | None) -> Tensor:
+    counts = counter_copies(target, *shape)
     (images, copies), pixels = counts.shape[:2], target.shape[1:].numel()
     tiles = ceil_div(pixels + 1, _TILE.value)  # the last change lies just past the last pixel
     maps = preds.contiguous(), target.contiguous()
-    launch(_count_runs, images * tiles, *maps, counts, pixels, tiles, copies, classes + 1, num_warps=1)
+    layout = pixels, tiles, copies, codes, counts if kinds is None else kinds, *shape
+    launch(_count_runs, images * tiles, *maps, counts, *layout, JOINT=kinds is not None, num_warps=1)
     return counts.sum(dim=1)
+
+
+def class_counts(preds: Tensor, target: Tensor, classes: int) -> Tensor:
+    return _counted(preds, target, classes + 1, (3, classes + 1), None)
+
+
+def joint_counts(preds: Tensor, target: Tensor, kinds: Sequence[int]) -> Tensor:
+    count = max(kinds) + 1
+    return _counted(preds, target, len(kinds), (count, count), constant(kinds, torch.int32, target.device))

@@ -13,7 +13,7 @@ from torchseg_metrics._kernels.cuda.box_tree import (
     slot_count,
 )
 from torchseg_metrics._kernels.cuda.launch import Pointer, kernel
-from torchseg_metrics._kernels.cuda.points import BOUNDARY, DAVIS_EDGE, SURFACE, list_points
+from torchseg_metrics._kernels.cuda.points import BOUNDARY, CUBE, DAVIS_EDGE, SQUARE, SURFACE, list_points
 
 
 @kernel
@@ -57,26 +57,27 @@ def _measure(
             tl.store(distances + first + lane, tl.sqrt(squares), lane < left)
 
 
+def _distances(target: Tensor, points: Tensor, offsets: Tensor, classes: int, spacing: Tensor) -> Tensor:
+    distances, steps = spacing.new_empty(len(points)), spacing.contiguous()
+    launch_search(_measure, target, points, offsets, classes, steps, distances, VOLUME=int(target.ndim == 4))
+    return distances
+
+
 def nearest_distances(
     preds: Tensor, target: Tensor, flags: Tensor, spacing: Tensor, classes: int | None, first_class: int
 ) -> tuple[Tensor, Tensor]:
     """Room for every pixel of both maps, of which only the surfaces' part is touched."""
-    if classes is None:
-        points, offsets = list_points(preds, target, flags, BOUNDARY, 1, 0)
-    else:
-        points, offsets = list_points(preds, target, flags, SURFACE, classes, first_class)
-    distances = spacing.new_empty(len(points))
-    launch_search(
-        _measure,
-        target,
-        points,
-        offsets,
-        classes or 1,
-        spacing.contiguous(),
-        distances,
-        VOLUME=int(target.ndim == 4),
-    )
-    return distances, offsets
+    kind = (BOUNDARY, 1, 0) if classes is None else (SURFACE, classes, first_class)
+    points, offsets, _ = list_points(preds, target, flags, *kind)
+    return _distances(target, points, offsets, classes or 1, spacing), offsets
+
+
+def element_distances(
+    preds: Tensor, target: Tensor, areas: Tensor, spacing: Tensor, classes: int, first_class: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    kind = CUBE if target.ndim == 4 else SQUARE
+    points, offsets, weights = list_points(preds, target, areas.contiguous(), kind, classes, first_class)
+    return _distances(target, points, offsets, classes, spacing), offsets, weights
 
 
 @kernel
@@ -127,7 +128,7 @@ def edge_matches(
     preds: Tensor, target: Tensor, extents: Tensor, radii: Tensor, classes: int, first_class: int
 ) -> Tensor:
     """The search of ``nearest_distances``, cut short at the (finite) radius and at the first match."""
-    points, offsets = list_points(preds, target, extents.contiguous(), DAVIS_EDGE, classes, first_class)
+    points, offsets, _ = list_points(preds, target, extents.contiguous(), DAVIS_EDGE, classes, first_class)
     matches = offsets.new_zeros(len(target), 2, classes, 2, dtype=torch.int64)
     launch_search(_match, target, points, offsets, classes, radii.contiguous(), matches)
     return matches

@@ -1,5 +1,7 @@
 """From what users pass to compact label maps. These kernels read the widest data, so memory bounds them."""
 
+from collections.abc import Sequence
+
 import torch
 import triton
 import triton.language as tl
@@ -16,7 +18,8 @@ from torchseg_metrics._kernels.cuda.launch import (
     launch,
     split_program,
 )
-from torchseg_metrics._kernels.plain.labels import argmax_dtype, code_dtype
+from torchseg_metrics._kernels.numbers import constant
+from torchseg_metrics._kernels.plain.labels import argmax_dtype, code_dtype, table_parts
 
 _RUN = tl.constexpr(1024)
 _EXTENT_ROWS, _EXTENT_COLUMNS = tl.constexpr(32), tl.constexpr(128)
@@ -39,14 +42,14 @@ def _store_run(pointer: Pointer, values: tl.tensor, length: tl.tensor, WIDE: tl.
 
 
 @triton.jit
-def _at_least_float32(scores: tl.tensor) -> tl.tensor:
+def at_least_float32(scores: tl.tensor) -> tl.tensor:
     return scores if scores.dtype == tl.float64 else scores.to(tl.float32)
 
 
 @triton.jit
-def _keep_best(best: tl.tensor, label: tl.tensor, score: tl.tensor, channel: tl.tensor) -> tl.tensor:
+def keep_best(best: tl.tensor, label: tl.tensor, score: tl.tensor, channel: tl.tensor) -> tl.tensor:
     """One step of a running argmax. A NaN stays in ``best`` for good."""
-    score = _at_least_float32(score)
+    score = at_least_float32(score)
     return tl.maximum(best, score, propagate_nan=tl.PropagateNan.ALL), tl.where(score > best, channel, label)
 
 
@@ -55,11 +58,11 @@ def _argmax_of_planes(
     scores: Pointer, channels: tl.tensor, channel_stride: tl.tensor, unreadable: tl.tensor
 ) -> tl.tensor:
     """For a whole run whose pixels are adjacent and aligned in every channel."""
-    best = _at_least_float32(_load_run(scores, _RUN, True))
+    best = at_least_float32(_load_run(scores, _RUN, True))
     label = tl.zeros([_RUN], tl.int32)
     for channel in range(1, channels):
         scores += channel_stride
-        best, label = _keep_best(best, label, _load_run(scores, _RUN, True), channel)
+        best, label = keep_best(best, label, _load_run(scores, _RUN, True), channel)
     return tl.where(best == best, label, unreadable)
 
 
@@ -76,11 +79,11 @@ def _argmax_of_pixels(
     lane = tl.arange(0, LANES)[None, :]
     scores = pixels[:, None] + (lane if LANES > 1 else 0)
     label = tl.broadcast_to(lane, scores.shape)
-    best = _at_least_float32(tl.load(scores, inside[:, None] & (lane < channels), other=float("-inf")))
+    best = at_least_float32(tl.load(scores, inside[:, None] & (lane < channels), other=float("-inf")))
     for first in range(LANES, channels, LANES):
         scores += LANES if LANES > 1 else channel_stride
         score = tl.load(scores, inside[:, None] & (first + lane < channels), other=float("-inf"))
-        best, label = _keep_best(best, label, score, first + lane)
+        best, label = keep_best(best, label, score, first + lane)
     leads = best == tl.max(best, axis=1)[:, None]
     label = tl.min(tl.where(best == best, tl.where(leads, label, channels), -1), axis=1)
     return tl.where(label < 0, unreadable, label)
@@ -168,7 +171,7 @@ def _threshold_run(
     unreadable: tl.tensor,
     WIDE: tl.constexpr,
 ) -> None:
-    score = _at_least_float32(_load_run(scores, length, WIDE))
+    score = at_least_float32(_load_run(scores, length, WIDE))
     readable = tl.where(probabilities != 0, (score >= 0) & (score <= 1), score == score)
     _store_run(labels, tl.where(readable, (score > cut.to(score.dtype)).to(tl.int32), unreadable), length, WIDE)
 
@@ -207,6 +210,27 @@ def threshold_labels(scores: Tensor, cut: float, probabilities: bool, unreadable
 
 
 @triton.jit
+def _looked_up(
+    labels: tl.tensor, classes: tl.tensor, rule: tl.tensor, table: Pointer, SEARCH: tl.constexpr
+) -> tl.tensor:
+    """int32 codes. A ``rule`` is a table's ``kept``, its length, and its first label and code."""
+    kept, count, label, code = rule
+    labels = labels.to(tl.int64)
+    # Unsigned, a negative label is a large one.
+    found = tl.where(labels.to(tl.uint64) < kept.to(tl.uint64), labels.to(tl.int32), classes)
+    if SEARCH:
+        place, left = tl.zeros([_RUN], tl.int32), count
+        while left > 1:
+            half = left >> 1
+            place = tl.where(tl.load(table + place + half) <= labels, place + half, place)
+            left -= half
+        is_listed = (tl.load(table + place, count > 0) == labels) & (count > 0)
+        return tl.where(is_listed, tl.load(table + count + place, is_listed).to(tl.int32), found)
+    else:
+        return tl.where((labels == label) & (count > 0), code, found)
+
+
+@triton.jit
 def _encode_run(
     preds: Pointer,
     target: Pointer,
@@ -215,25 +239,21 @@ def _encode_run(
     faults: Pointer,
     length: tl.tensor,
     classes: tl.tensor,
-    ignores: tl.tensor,
-    ignore_index: tl.tensor,
+    pred_rule: tl.tensor,
+    target_rule: tl.tensor,
+    tables: Pointer,
+    SEARCH: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:
-    # The zeros past the end of a run are in range, so they count as no fault.
-    predicted, true = (
-        _load_run(preds, length, WIDE).to(tl.int64),
-        _load_run(target, length, WIDE).to(tl.int64),
-    )
-    pred_counts = (predicted != ignore_index) | (ignores == 0)
-    target_counts = (true != ignore_index) | (ignores == 0)
-    # Unsigned, a negative label is a large one.
-    has_class = (predicted.to(tl.uint64) < classes.to(tl.uint64)) & pred_counts
-    valid = (true.to(tl.uint64) < classes.to(tl.uint64)) & target_counts
-    pred_code = tl.where(has_class, predicted.to(tl.int32), classes)
-    _store_run(pred_codes, tl.where(valid, pred_code, classes + 1), length, WIDE)
-    _store_run(target_codes, tl.where(valid, true.to(tl.int32), classes + 1), length, WIDE)
+    predicted = _looked_up(_load_run(preds, length, WIDE), classes, pred_rule, tables, SEARCH)
+    true = _looked_up(_load_run(target, length, WIDE), classes, target_rule, tables + 2 * pred_rule[1], SEARCH)
+    if not WIDE:
+        true = tl.where(tl.arange(0, _RUN) < length, true, classes + 1)
+    valid = true < classes
+    _store_run(pred_codes, tl.where(valid, tl.minimum(predicted, classes), classes + 1), length, WIDE)
+    _store_run(target_codes, tl.where(valid, true, classes + 1), length, WIDE)
     # Both counts in one reduction, 16 bits each.
-    both = tl.sum(tl.where(valid, (pred_counts & ~has_class).to(tl.int32), target_counts.to(tl.int32) << 16))
+    both = tl.sum(tl.where(valid, (predicted == classes).to(tl.int32), (true == classes).to(tl.int32) << 16))
     if both != 0:
         side = tl.arange(0, 2)
         tl.atomic_add(faults + side, (both >> 16 * side & 0xFFFF).to(tl.int64), sem="relaxed")
@@ -246,12 +266,20 @@ def _encode(
     pred_codes: Pointer,
     target_codes: Pointer,
     faults: Pointer,
+    tables: Pointer,
     pixels: tl.int64,
     runs: tl.int32,
     references: tl.int32,
     classes: tl.int32,
-    ignores: tl.int32,
-    ignore_index: tl.int64,
+    pred_kept: tl.int32,
+    pred_count: tl.int32,
+    pred_label: tl.int64,
+    pred_code: tl.int32,
+    target_kept: tl.int32,
+    target_count: tl.int32,
+    target_label: tl.int64,
+    target_code: tl.int32,
+    SEARCH: tl.constexpr,
 ) -> None:
     image, part = split_program(runs)
     start = part.to(tl.int64) * _RUN
@@ -259,18 +287,26 @@ def _encode(
     preds += (image.to(tl.int32) // references).to(tl.int64) * pixels + start
     start += image * pixels
     target, pred_codes, target_codes = target + start, pred_codes + start, target_codes + start
-    run = (preds, target, pred_codes, target_codes, faults, length, classes, ignores, ignore_index)
+    pred_rule = (pred_kept, pred_count, pred_label, pred_code)
+    target_rule = (target_kept, target_count, target_label, target_code)
+    run = (preds, target, pred_codes, target_codes, faults, length, classes, pred_rule, target_rule, tables)
     if (length == _RUN) & is_aligned(preds) & is_aligned(target) & is_aligned(pred_codes) & is_aligned(target_codes):
-        _encode_run(*run, True)
+        _encode_run(*run, SEARCH, True)
     else:
-        _encode_run(*run, False)
+        _encode_run(*run, SEARCH, False)
+
+
+def _rule(table: Sequence[int]) -> tuple[int, ...]:
+    kept, listed, codes = table_parts(table)
+    return (kept, len(listed), listed[0], codes[0]) if listed else (kept, 0, 0, 0)
 
 
 def encode_labels(
-    preds: Tensor, target: Tensor, classes: int, ignore_index: int | None
+    preds: Tensor, target: Tensor, classes: int, pred_table: Sequence[int], target_table: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     pred_codes, target_codes = (target.new_empty(target.shape, dtype=code_dtype(classes)) for _ in range(2))
-    faults = target.new_zeros(2, dtype=torch.int64)
+    faults, rules = target.new_zeros(2, dtype=torch.int64), (_rule(pred_table), _rule(target_table))
+    searches = any(rule[1] > 1 for rule in rules)
     references = len(target) // len(preds)
     # With one reference the batch is one long image, whose runs stay aligned whatever the size.
     images = len(target) if references > 1 else 1
@@ -284,12 +320,14 @@ def encode_labels(
         pred_codes,
         target_codes,
         faults,
+        constant((*pred_table[1:], *target_table[1:]), torch.int64, target.device) if searches else faults,
         pixels,
         runs,
         references,
         classes,
-        int(ignore_index is not None),
-        ignore_index or 0,
+        *rules[0],
+        *rules[1],
+        SEARCH=searches,
     )
     return pred_codes, target_codes, faults
 

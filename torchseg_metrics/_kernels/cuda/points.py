@@ -16,14 +16,17 @@ from torch import Tensor
 
 from torchseg_metrics._kernels.cuda.edges import BETWEEN_LABELS, volume_shape
 from torchseg_metrics._kernels.cuda.launch import Pointer, ceil_div, kernel, launch, split_program
+from torchseg_metrics._kernels.paths import is_capturing
 
 _TILE_BITS = 9
 _TILE = tl.constexpr(2**_TILE_BITS)
+_MAX_UNCOUNTED_ELEMENTS = 2**24
 
 # Which pixels are a class's points.
 BOUNDARY = tl.constexpr(0)
 SURFACE = tl.constexpr(1)
 DAVIS_EDGE = tl.constexpr(2)
+SQUARE, CUBE = tl.constexpr(3), tl.constexpr(4)  # Surface elements, in maps with a rim.
 
 
 @triton.jit
@@ -75,11 +78,24 @@ def _davis_labels(
 
 
 @triton.jit
-def _next_label(a: tl.tensor, b: tl.tensor, c: tl.tensor, d: tl.tensor, lowest: tl.tensor) -> tl.tensor:
+def _corner_labels(
+    labels: Pointer, inside: tl.tensor, height: tl.tensor, width: tl.tensor, nothing: tl.tensor, COUNT: tl.constexpr
+) -> tl.tensor:
+    """The labels of the square or cube that starts at each pixel, unless all are the same."""
+    corners, is_mixed = (tl.load(labels, inside).to(tl.int32),), inside & False
+    for corner in tl.static_range(1, COUNT):
+        label = tl.load(labels + ((corner // 4 * height + corner // 2 % 2) * width + corner % 2), inside).to(tl.int32)
+        corners, is_mixed = corners + (label,), is_mixed | (inside & (label != corners[0]))  # type: ignore[assignment]  # noqa: RUF005
+    return [tl.where(is_mixed, each, nothing) for each in corners]
+
+
+@triton.jit
+def _next_label(own: tl.tensor, lowest: tl.tensor) -> tl.tensor:
     """The smallest label from ``lowest`` on. As unsigned differences, smaller labels are huge."""
-    left = tl.minimum((a - lowest).to(tl.uint32), (b - lowest).to(tl.uint32))
-    right = tl.minimum((c - lowest).to(tl.uint32), (d - lowest).to(tl.uint32))
-    return tl.min(tl.minimum(left, right)).to(tl.int64) + lowest
+    least = (own[0] - lowest).to(tl.uint32)
+    for place in tl.static_range(1, len(own)):
+        least = tl.minimum(least, (own[place] - lowest).to(tl.uint32))
+    return tl.min(least).to(tl.int64) + lowest
 
 
 @kernel
@@ -87,6 +103,7 @@ def _visit_cell(
     cursors: Pointer,
     occupied: Pointer,
     points: Pointer,
+    weights: Pointer,
     preds: Pointer,
     target: Pointer,
     marks: Pointer,
@@ -122,28 +139,36 @@ def _visit_cell(
         x = (tile_x << x_bits) + (lane & ((1 << x_bits) - 1))
         pixel = (z * height + y) * width + x
         inside = (z < depth) & (y < height) & (x < width)
-        # A pixel is a point of up to four classes.
+        # A pixel is a point of up to eight classes.
         if KIND == DAVIS_EDGE:
-            a, b, c, d = _davis_labels(labels + pixel, marks + 2 * image, inside, y, x, width, classes)
+            own = _davis_labels(labels + pixel, marks + 2 * image, inside, y, x, width, classes)
+        elif KIND >= SQUARE:
+            inside = (z < depth - (KIND == CUBE)) & (y < height - 1) & (x < width - 1)
+            own = _corner_labels(labels + pixel, inside, height, width, classes, 8 if KIND == CUBE else 4)
         else:
             flags = tl.load(marks + (side * side_size + image_start) + pixel, inside, other=0)
             if KIND == BOUNDARY:
-                a = tl.where((flags & BETWEEN_LABELS) != 0, 0, classes)
+                own = (tl.where((flags & BETWEEN_LABELS) != 0, 0, classes),)
             else:
-                a = tl.where(flags != 0, tl.load(labels + pixel, flags != 0).to(tl.int32), classes)
-            b, c, d = a, a, a
+                own = (tl.where(flags != 0, tl.load(labels + pixel, flags != 0).to(tl.int32), classes),)
 
-        label = _next_label(a, b, c, d, first_class)
+        label = _next_label(own, first_class)
         while label < classes:
             code = label.to(tl.int32)
-            member = (a == code) | (b == code) | (c == code) | (d == code)
+            pattern = (own[0] == code).to(tl.int32)
+            for corner in tl.static_range(1, len(own)):
+                pattern |= (own[corner] == code).to(tl.int32) << corner
+            member = pattern != 0
             cursor = cursors + (2 * (image * classes + label) + side) * cells + cell
             start = tl.atomic_add(cursor, tl.sum(member.to(tl.int32)).to(tl.int64), sem="relaxed")
             if WRITE:
-                tl.store(points + start + (tl.cumsum(member.to(tl.int32), 0) - 1), pixel, member)
+                places = start + (tl.cumsum(member.to(tl.int32), 0) - 1)
+                tl.store(points + places, pixel, member)
+                if KIND >= SQUARE:
+                    tl.store(weights + places, tl.load(marks + (image << len(own)) + pattern, member), member)
             else:
                 tl.store(occupied, 1)
-            label = _next_label(a, b, c, d, code + 1)
+            label = _next_label(own, code + 1)
 
 
 @lru_cache
@@ -158,23 +183,33 @@ def _tile_bits(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def list_points(
     preds: Tensor, target: Tensor, marks: Tensor, kind: tl.constexpr, classes: int, first_class: int
-) -> tuple[Tensor, Tensor]:
-    """int32 points and int64 offsets. ``marks`` are the extents for ``DAVIS_EDGE``, otherwise the flags."""
+) -> tuple[Tensor, Tensor, Tensor]:
+    """int32 points, int64 offsets and, for elements, int32 weights.
+
+    ``marks`` are the flags; for ``DAVIS_EDGE`` the extents; and for elements the patterns' areas.
+    """
     shape = volume_shape(target)
     bits = _tile_bits(shape)
     tiles = prod(ceil_div(length, 2**side_bits) for length, side_bits in zip(shape, bits, strict=True))
     # With many classes a cell takes several tiles, so that the counters stay within 8 bytes a pixel.
     cell_tiles = min(tiles, ceil_div(2 * classes * tiles, prod(shape)))
     cells = ceil_div(tiles, cell_tiles)
-    per_pixel = min(4, classes) if kind == DAVIS_EDGE else 1
-    points = target.new_empty(2 * target.numel() * per_pixel, dtype=torch.int32)
     counters = 2 * len(target) * classes * cells + 1
     cursors, occupied = target.new_zeros(counters + 2 * len(target) * cells, dtype=torch.int64).tensor_split([counters])
 
     grid = len(target) * cells, 2
-    layout = target.numel(), *shape, *bits, cells, cell_tiles
-    arguments = occupied, points, preds, target, marks, classes, first_class, *layout
-    launch(_visit_cell, grid, cursors[1:], *arguments, KIND=kind.value, WRITE=False, num_warps=1)
+    inputs = preds, target, marks, classes, first_class, target.numel(), *shape, *bits, cells, cell_tiles
+    options = {"KIND": kind.value, "num_warps": 1}
+    launch(_visit_cell, grid, cursors[1:], occupied, occupied, occupied, *inputs, WRITE=False, **options)
     offsets = cursors.cumsum_(0)[::cells].clone()
-    launch(_visit_cell, grid, cursors, *arguments, KIND=kind.value, WRITE=True, num_warps=1)
-    return points, offsets
+
+    are_elements = kind.value >= SQUARE.value
+    per_pixel = max(1, min(classes - first_class, 8 if kind == CUBE else 4 if kind.value >= DAVIS_EDGE.value else 1))
+    room = 2 * target.numel() * per_pixel
+    may_wait = not (target.is_meta or is_capturing(target.device))
+    if are_elements and per_pixel > 1 and room > _MAX_UNCOUNTED_ELEMENTS and may_wait:
+        room = max(1, int(offsets[-1]))  # Room for the worst case would take gigabytes.
+    points = target.new_empty(room, dtype=torch.int32)
+    weights = torch.empty_like(points) if are_elements else points
+    launch(_visit_cell, grid, cursors, occupied, points, weights, *inputs, WRITE=True, **options)
+    return points, offsets, weights

@@ -15,26 +15,62 @@ _MAGNITUDE = tl.constexpr(2**63 - 1)
 
 
 @kernel
-def _total_segment(values: Pointer, offsets: Pointer, limits: Pointer, sums: Pointer, counts: Pointer) -> None:
+def _total_segment(
+    values: Pointer,
+    offsets: Pointer,
+    limits: Pointer,
+    weights: Pointer,
+    sums: Pointer,
+    counts: Pointer,
+    WEIGHTED: tl.constexpr,
+) -> None:
     segment = tl.program_id(0)
     end, limit = tl.load(offsets + segment + 1), tl.load(limits + segment)
-    total, within = tl.zeros((_BLOCK,), tl.float64), tl.zeros((_BLOCK,), tl.int32)
+    total, within = tl.zeros((_BLOCK,), tl.float64), tl.zeros((_BLOCK,), tl.int64 if WEIGHTED else tl.int32)
     for first in range(tl.load(offsets + segment), end, _BLOCK):
         index = first + tl.arange(0, _BLOCK)
         value = tl.load(values + index, index < end, other=0.0)
-        total += value
-        within += ((index < end) & (value <= limit)).to(tl.int32)
+        times = tl.load(weights + index, index < end, other=0) if WEIGHTED else (index < end).to(tl.int32)
+        total += value * times if WEIGHTED else value
+        within += tl.where(value <= limit, times, 0)
     tl.store(sums + segment, tl.sum(total))
     tl.store(counts + segment, tl.sum(within.to(tl.int64)))
 
 
-def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
+def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     """Sums in an order that depends on nothing but the segment's length."""
-    segments = len(offsets) - 1
+    segments, is_weighted = len(offsets) - 1, weights is not None
     sums, counts = values.new_empty(segments), offsets.new_empty(segments)
-    inputs = values.contiguous(), offsets.contiguous(), limits.contiguous()
-    launch(_total_segment, segments, *inputs, sums, counts, num_warps=_WARPS)
+    inputs = values.contiguous(), offsets.contiguous(), limits.contiguous(), weights if is_weighted else counts
+    launch(_total_segment, segments, *inputs, sums, counts, WEIGHTED=is_weighted, num_warps=_WARPS)
     return sums, counts
+
+
+@kernel
+def _bisect_segment(values: Pointer, offsets: Pointer, needed: Pointer, weights: Pointer, found: Pointer) -> None:
+    """Halve a range of bit patterns, whose ends move on to values that occur."""
+    segment = tl.program_id(0)
+    start, end = tl.load(offsets + segment), tl.load(offsets + segment + 1)
+    low, high = tl.full((), 0, tl.int64), tl.where(end > start, _MAGNITUDE, 0).to(tl.int64)
+    while low < high:
+        middle = low + (high - low) // 2
+        weight, below = tl.zeros((_BLOCK,), tl.int64), tl.full((_BLOCK,), 0, tl.int64)
+        above = tl.full((_BLOCK,), _MAGNITUDE, tl.int64)
+        for first in range(start, end, _BLOCK):
+            index = first + tl.arange(0, _BLOCK)
+            bits = tl.load(values + index, index < end, other=0.0).to(tl.int64, bitcast=True)
+            weight += tl.load(weights + index, (index < end) & (bits <= middle), other=0)
+            below = tl.where(bits <= middle, tl.maximum(below, bits), below)
+            above = tl.where(bits > middle, tl.minimum(above, bits), above)
+        is_enough = tl.sum(weight) >= tl.load(needed + segment)
+        low, high = tl.where(is_enough, low, tl.min(above)), tl.where(is_enough, tl.max(below), high)
+    tl.store(found + segment, high.to(tl.float64, bitcast=True))
+
+
+def weighted_quantiles(values: Tensor, offsets: Tensor, needed: Tensor, weights: Tensor) -> Tensor:
+    found, inputs = values.new_empty(len(needed)), (values, offsets.contiguous(), needed.contiguous(), weights)
+    launch(_bisect_segment, len(needed), *inputs, found, num_warps=_WARPS)
+    return found
 
 
 @kernel

@@ -12,7 +12,7 @@ _CHUNK_ELEMENTS = 2**21
 
 
 def _squared_distances(queries: Tensor, features: Tensor, spacing: Tensor) -> Tensor:
-    """From each pixel of one bool mask to the nearest pixel of another."""
+    """From each pixel of one bool mask to the nearest pixel of another: first those in both, then the others."""
     points = (queries & ~features).nonzero()
     shared = spacing.new_zeros(int((queries & features).sum()))
     if not len(points) or not features.any():
@@ -59,6 +59,37 @@ def nearest_distances(
     return torch.cat(segments).sqrt(), lengths.cumsum(0)
 
 
+def _corner_patterns(mask: Tensor) -> Tensor:
+    """At each pixel, a bit for each of the square or cube of pixels that starts there, in their flat order."""
+    patterns = mask.long()
+    for turn, axis in enumerate(reversed(range(mask.ndim))):
+        patterns = patterns + patterns.roll(-1, axis) * 2 ** (2**turn)
+    return patterns
+
+
+@primitive
+def element_distances(
+    preds: Tensor, target: Tensor, areas: Tensor, spacing: Tensor, classes: int, first_class: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """``nearest_distances`` between surface elements, and then each element's int32 area.
+
+    The maps have a rim that is of no scored class. A class has an element wherever some, but not all, of a square or
+    cube of two pixels a side are of it. They make its pattern, whose area is in the image's row of the int32 ``areas``.
+    """
+    count = 2 * len(preds) * classes
+    segments, weights = [spacing.new_empty(0)] * count, [areas.new_empty(0)] * count
+    for image in range(len(preds)):
+        for label in classes_in(preds[image], target[image], first_class, classes):
+            patterns = [_corner_patterns(labels[image] == label) for labels in (preds, target)]
+            mixed = [(each > 0) & (each < areas.shape[1] - 1) for each in patterns]
+            for side in (0, 1):
+                own, other, segment = mixed[side], mixed[1 - side], 2 * (image * classes + label) + side
+                segments[segment] = _squared_distances(own, other, spacing[image])
+                weights[segment] = areas[image, torch.cat([patterns[side][own & other], patterns[side][own & ~other]])]
+    lengths = torch.tensor([0, *map(len, segments)], device=preds.device)
+    return torch.cat(segments).sqrt(), lengths.cumsum(0), torch.cat(weights)
+
+
 def _davis_edges(mask: Tensor) -> Tensor:
     def shifted(values: Tensor, axis: int) -> Tensor:
         last = values.shape[axis] - 1
@@ -97,6 +128,14 @@ def _nearest_distances_shapes(
 ) -> tuple[Tensor, Tensor]:
     segments = len(preds) * (classes or 1) * 2
     return spacing.new_empty(flags.numel()), preds.new_empty(segments + 1, dtype=torch.int64)
+
+
+@torch.library.register_fake("torchseg_metrics::element_distances")
+def _element_distances_shapes(
+    preds: Tensor, target: Tensor, areas: Tensor, spacing: Tensor, classes: int, first_class: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    room, segments = 2 * target.numel() * min(2 ** (target.ndim - 1), classes - first_class), len(preds) * classes * 2
+    return spacing.new_empty(room), preds.new_empty(segments + 1, dtype=torch.int64), areas.new_empty(room)
 
 
 @torch.library.register_fake("torchseg_metrics::edge_matches")

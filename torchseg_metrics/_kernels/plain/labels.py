@@ -1,9 +1,12 @@
 """From what users pass to compact label maps."""
 
+from collections.abc import Mapping, Sequence
+
 import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.dispatch import primitive
+from torchseg_metrics._kernels.numbers import constant
 
 
 def code_dtype(classes: int) -> torch.dtype:
@@ -41,26 +44,41 @@ def threshold_labels(scores: Tensor, cut: float, probabilities: bool, unreadable
     return (scores > cut).to(torch.int16).masked_fill(~readable, unreadable).contiguous()
 
 
+def label_table(kept: int, codes: Mapping[int, int]) -> tuple[int, ...]:
+    """How to read labels: by their ``codes`` or else, from 0 to below ``kept``, as they are. Any other is bad."""
+    labels = sorted(codes)
+    return kept, *labels, *map(codes.__getitem__, labels)
+
+
+def table_parts(table: Sequence[int]) -> tuple[int, Sequence[int], Sequence[int]]:
+    """A ``label_table``'s ``kept``, its rising labels, and their codes."""
+    return table[0], table[1 : len(table) // 2 + 1], table[len(table) // 2 + 1 :]
+
+
+def looked_up(labels: Tensor, classes: int, table: Sequence[int]) -> Tensor:
+    """int64 codes by a ``label_table``, with ``classes`` for a bad label."""
+    labels, (kept, listed, codes) = labels.long(), table_parts(table)
+    found = labels.where((labels >= 0) & (labels < kept), classes)
+    if len(listed) < 2:
+        return found.masked_fill(labels == listed[0], codes[0]) if listed else found
+    known, their_codes = constant(table[1:], torch.int64, labels.device).view(2, -1)
+    places = torch.searchsorted(known, labels.contiguous()).clamp(max=len(known) - 1)
+    return their_codes[places].where(known[places] == labels, found)
+
+
 @primitive
 def encode_labels(
-    preds: Tensor, target: Tensor, classes: int, ignore_index: int | None
+    preds: Tensor, target: Tensor, classes: int, pred_table: Sequence[int], target_table: Sequence[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Integer or bool labels, (N, ...) and (N * A, ...) for A references, to two (N * A, ...) code maps.
 
-    The third result counts the labels out of range, in the prediction and in the target. Such a prediction
-    becomes "no class" and such a target void, so that no later kernel can write out of bounds.
+    Each side has a ``label_table``, whose code for void means "no class" in a prediction. The third result counts
+    the bad labels, in the prediction and in the target. Such a prediction becomes "no class" and such a target void,
+    so that no later kernel can write out of bounds.
     """
-    target = target.long()
-    preds = preds.long().repeat_interleave(len(target) // len(preds), dim=0)
-
-    def sort_out(labels: Tensor) -> tuple[Tensor, Tensor]:
-        in_range = (labels >= 0) & (labels < classes)
-        if ignore_index is None:
-            return in_range, ~in_range
-        counted = labels != ignore_index
-        return in_range & counted, ~in_range & counted
-
-    (has_class, bad_preds), (valid, bad_target) = sort_out(preds), sort_out(target)
+    preds = looked_up(preds, classes, pred_table).repeat_interleave(len(target) // len(preds), dim=0)
+    target = looked_up(target, classes, target_table)
+    has_class, bad_preds, valid, bad_target = preds < classes, preds == classes, target < classes, target == classes
     preds = preds.where(has_class, classes).where(valid, classes + 1)
     target = target.where(valid, classes + 1)
     faults = torch.stack([(bad_preds & valid).sum(), bad_target.sum()])

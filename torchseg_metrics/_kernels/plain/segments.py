@@ -14,12 +14,28 @@ def _owners(values: Tensor, offsets: Tensor) -> Tensor:
 
 
 @primitive
-def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
-    """Each segment's sum, and its int64 count of values that are at most its entry in ``limits``."""
-    owners = _owners(values, offsets)
-    within = (values <= pad(limits, (0, 1))[owners]).long()
-    sums = values.new_zeros(len(offsets)).index_add(0, owners, values)
+def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each segment's sum, and its int64 count of values that are at most its entry in ``limits``.
+
+    With int32 ``weights``, each value counts that many times.
+    """
+    owners, times = _owners(values, offsets), 1 if weights is None else weights
+    within = (values <= pad(limits, (0, 1))[owners]).long() * times
+    sums = values.new_zeros(len(offsets)).index_add(0, owners, values * times)
     return sums[:-1], torch.zeros_like(offsets).index_add(0, owners, within)[:-1]
+
+
+@primitive
+def weighted_quantiles(values: Tensor, offsets: Tensor, needed: Tensor, weights: Tensor) -> Tensor:
+    """Each segment's least value, up to which the positive int32 ``weights`` add up to the int64 ``needed``.
+
+    That is from 1 to the segment's whole weight. An empty segment gives 0.
+    """
+    order, owners = values.argsort(), _owners(values, offsets)
+    order = order[owners[order].argsort(stable=True)]
+    before = pad(weights.where(owners < len(needed), 0)[order].cumsum(0), (1, 0))
+    places = torch.searchsorted(before, before[offsets[:-1]] + needed) - 1
+    return pad(values[order], (0, 1))[places.where(offsets.diff() > 0, len(values))]
 
 
 @primitive
