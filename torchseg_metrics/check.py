@@ -47,7 +47,9 @@ def _cases() -> dict[str, _Case]:
         "binary": _Case((preds % 2) * 0.6 + 0.2, target % 2, {"scale": 2}),
         "volume": _Case(*voxels[:2], {"num_classes": 4, "spatial_dims": 3, "spacing": (2.5, 0.7, 0.7)}),
         "groups": _Case(
-            (logits * torch.arange(2.0, 9.0, device="cpu").sqrt()[:, None, None])[..., ::2, ::3],
+            (logits + torch.rand(logits.shape, generator=torch.Generator().manual_seed(0), device="cpu").double() / 4)[
+                ..., ::2, ::3
+            ],
             target * 10,
             {
                 "metrics": ["iou", "hd95", "surface_dice"],
