@@ -6,6 +6,7 @@ extra_css:
 nav:
   - index.md
   - measures.md
+  - objects.md
   - inputs.md
   - training.md
   - command-line.md

@@ -93,6 +93,22 @@ GOALS = {
             Goal(BY_AREA, name, side("surface-distance", peers.surface_distance_both), ratio)
             for name, ratio in (("spine", 25), ("lesion", 10))
         ),
+        *(
+            Goal(our("object_f1"), name, side("cc3d, labelling only", peers.cc3d_labelling), 1)
+            for name in ("lesion", "uint8")
+        ),
+        *(
+            Goal(our("object_f1"), name, side("StarDist", peers.stardist_matching), ratio)
+            for name, ratio in (("instances", 12), ("nuclei", 2))
+        ),
+        Goal(our("panoptic_quality"), "panoptic", side("torchmetrics'", peers.panoptic_quality), 300),
+        Goal(
+            side("brats2023-met", partial(ours.protocol, "brats2023-met")),
+            "tumours",
+            side("its loop over lesions", peers.lesion_loop),
+            30,
+        ),
+        Goal(our("object_f1"), "uint8 noise", usual("uint8", "object_f1"), 1 / 20),
         Goal(ANY_IDS, "street", VOI, 8),
         *(
             Goal(our("hd95"), name, FASTEST_HD95, ratio)

@@ -99,6 +99,37 @@ def lesion() -> tuple[Tensor, Tensor]:
     return preds, target
 
 
+def tumours() -> tuple[Tensor, Tensor]:
+    """One 240x240x155 volume of four classes."""
+    if not REAL:
+        field = _smooth((240, 240, 155), 14, 0)
+        return with_warped_copy([(field > 1.8).byte() * 2 + (field > 2.0) - 2 * (field > 2.2).byte()], pixels=1)
+    preds, target = (
+        side.round().byte() if side.is_floating_point() else side.byte() for side in _volumes("brats_met", "00132-000")
+    )
+    return preds, target
+
+
+def instances() -> tuple[Tensor, Tensor]:
+    """Two 1024x2048 maps of Cityscapes' instance ids: a label id, or 1000 times it plus a number."""
+    if REAL:
+        target = torch.stack(_pngs("cityscapes_ids/instanceIds", 2))
+    else:
+        target = torch.stack([regions((1024, 2048), 90, None, n) for n in range(2)])
+        target = torch.where(target % 3 > 0, 7 + target % 2, 26_000 + target)
+    return target.roll((4, 8), (1, 2)), target
+
+
+def nuclei() -> tuple[list[Tensor], list[Tensor]]:
+    """24 small maps of instance ids."""
+    if REAL:
+        return _pngs("nuclei_2d/pred_Cellpose", 24), _pngs("nuclei_2d/gt", 24)
+    preds, target = with_warped_copy(
+        [regions((128, 128), 40, None, n) * (_smooth((128, 128), 9, n) > 0) for n in range(24)]
+    )
+    return list(preds), list(target)
+
+
 def _volumes(folder: str, name: str) -> Iterator[Tensor]:
     import nibabel
 

@@ -15,6 +15,8 @@ import torch
 
 Call = Callable[[], object]
 
+_SLOW = 1.0  # seconds
+
 
 def _once(call: Call) -> float:
     start = time.perf_counter()
@@ -27,10 +29,13 @@ def _once(call: Call) -> float:
 def seconds(*calls: Call, budget: float = 0.6, rounds: int = 3) -> list[float]:
     """Each call's median time, after a warm-up. The calls take turns, so drift in the machine hits all alike."""
     times: list[list[float]] = [[] for _ in calls]
-    for call in calls:
-        _once(call)
+    # A call that takes seconds is timed once.
+    slow = [(first := _once(call)) > _SLOW and (again := _once(call)) > first / 2 and again for call in calls]
     for _ in range(rounds):
-        for call, own in zip(calls, times, strict=True):
+        for call, own, time_if_slow in zip(calls, times, slow, strict=True):
+            if time_if_slow:
+                own.append(time_if_slow)
+                continue
             stop = time.perf_counter() + budget / rounds
             own.append(_once(call))
             while time.perf_counter() < stop:

@@ -154,6 +154,51 @@ def opencv_boundary_iou(workload: Workload) -> Call:
     return lambda: list(map(iou, masks))
 
 
+def cc3d_labelling(workload: Workload) -> Call:
+    import cc3d
+
+    masks = [image for side in workload.tensors for image in side.cpu().numpy()]
+    return lambda: [cc3d.connected_components(image).shape for image in masks]
+
+
+def stardist_matching(workload: Workload) -> Call:
+    from stardist.matching import matching
+
+    pairs = [(b.cpu().numpy(), a.cpu().numpy()) for a, b in zip(workload.preds, workload.target, strict=True)]
+    return lambda: [matching(*pair) for pair in pairs]
+
+
+def panoptic_quality(workload: Workload) -> Call:
+    from torchmetrics.detection import PanopticQuality
+
+    metric = PanopticQuality(range(11, 19), range(11), allow_unknown_preds_category=True)
+    return partial(metric.to(workload.target.device).update, workload.preds, workload.target)
+
+
+def lesion_loop(workload: Workload) -> Call:
+    """The steps of the BraTS script: for each region and lesion, whole volumes through SciPy and surface-distance."""
+    from scipy import ndimage
+    from surface_distance import compute_dice_coefficient, compute_robust_hausdorff, compute_surface_distances
+
+    eighteen, all_around = ndimage.generate_binary_structure(3, 2), np.ones((3, 3, 3))
+
+    def scores(preds: np.ndarray, target: np.ndarray) -> tuple[float, float]:
+        distances = compute_surface_distances(target, preds, (1, 1, 1)) if preds.any() and target.any() else None
+        return compute_dice_coefficient(target, preds), compute_robust_hausdorff(distances, 95) if distances else 374
+
+    def region(preds: np.ndarray, target: np.ndarray) -> list[tuple[float, float]]:
+        ids, (grown, count) = (
+            ndimage.label(preds, all_around)[0],
+            ndimage.label(ndimage.binary_dilation(target, eighteen), all_around),
+        )
+        lesions = ((grown == n + 1) & target for n in range(count))
+        touching = ((np.unique(ids[ndimage.binary_dilation(own, eighteen)]), own) for own in lesions)
+        return [scores(preds, target), *(scores(np.isin(ids, names[names > 0]), own) for names, own in touching)]
+
+    volumes = [side[0].cpu().numpy() for side in workload.tensors]
+    return lambda: [region(*(np.isin(side, members) for side in volumes)) for members in ((1, 2, 3), (1, 3), (3,))]
+
+
 def deeplab_forward(workload: Workload) -> Call:
     from torchvision.models.segmentation import deeplabv3_resnet50
 

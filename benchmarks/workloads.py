@@ -89,6 +89,14 @@ def _label_ids(scale: int) -> Workload:
     return Workload(street.preds, stored[street.target], {"num_classes": 19, "target_map": table})
 
 
+def _panoptic(_: int) -> Workload:
+    """Train ids with instances. Crowds are ordinary segments, as torchmetrics knows none."""
+    table = PROTOCOLS["cityscapes"].options["target_map"]
+    classes = torch.tensor([255 if table[id_] is None else table[id_] for id_ in range(34)])
+    pairs = (torch.stack([classes[ids.where(ids < 1000, ids // 1000)], ids], dim=-1) for ids in masks.instances())
+    return Workload(*pairs, {"objects": "panoptic", "num_classes": 19, "ignore_index": 255, "stuff": range(11)})
+
+
 def _small(count: int) -> Workload:
     return Workload(*(interpolate(x[:, None].byte(), (128, 128))[:, 0].long() for x in masks.objects(count)), {})
 
@@ -141,11 +149,16 @@ USUAL = BASES | {
     "lesion": _lesion,
     "coarse": _coarse,
     "label ids": _label_ids,
+    "instances": lambda _: Workload(*masks.instances(), {"objects": "ids"}),
+    "nuclei": lambda _: Workload(*masks.nuclei(), {"objects": "ids"}),
+    "panoptic": _panoptic,
+    "tumours": lambda _: Workload(*masks.tumours(), {"num_classes": 4, "spatial_dims": 3, "spacing": (1.0, 1.0, 1.0)}),
 }
 UNUSUAL: dict[str, Callable[[int], Workload]] = {
     "coarse, random": lambda scale: _coarse(scale, is_random=True),
     "odd size": lambda scale: _changed(_street(scale), lambda x: x[:, 7:1004, 11:1944].contiguous()),
     "uint8": lambda scale: _changed(_street(scale), Tensor.byte),
+    "uint8 noise": lambda scale: _changed(replace(_street(scale), preds=EARLY["noise"](_street(scale))), Tensor.byte),
     "bool": lambda scale: _changed(_objects(scale), Tensor.bool),
     "channels-last bfloat16": lambda scale: _logits(scale, torch.bfloat16, torch.channels_last),
     "mixed sizes": _mixed_sizes,

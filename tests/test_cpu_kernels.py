@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn.functional import interpolate
 
+from tests.triton.cases_objects import tidy_cells
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics import backend
 from torchseg_metrics._kernels.plain.labels import label_table
@@ -151,9 +152,28 @@ def test_two_dimensional_primitives(case):
     agree(kernels.boundary_haar_sums, flags, agree(kernels.boundary_keypoints, flags, extents, 20, 1e-4))
 
 
+def test_objects(case):
+    preds, target, classes, _ = case
+    for connectivity in range(1, preds.ndim):
+        ids = agree(kernels.connected_components, preds, connectivity, (None, 0)[connectivity % 2], classes)
+    agree(kernels.joint_cells, ids, target.int(), tidy=tidy_cells)
+    agree(kernels.joint_cells, preds.long() << 40, -target.long(), tidy=tidy_cells)
+
+
+@pytest.mark.parametrize("step", [1, 2**40])
+def test_segments(step):
+    torch.manual_seed(0)
+    pairs = torch.randint(-1, 6, (2, 9, 7, 2)).repeat_interleave(
+        torch.tensor([1, 90, 3, 1, 1, 70, 2]), dim=2
+    ) * torch.tensor([1, step])
+    for view in (pairs, pairs.movedim(-1, 0).contiguous().movedim(0, -1), pairs[:, 1:]):
+        agree(kernels.encode_segments, *view.unbind(dim=-1), 4, label_table(4, {5: 5}), [1], check_dtype=False)
+
+
 def test_a_joint_table_outgrows_its_first_size():
     ids = torch.arange(90_000).view(1, 300, 300)
     agree(kernels.partition_sums, ids, ids.flip(1) // 2, None, None, 0, rtol=1e-11)  # sums of 90,000 terms
+    agree(kernels.joint_cells, ids % 299 << 20, ids // 301, tidy=tidy_cells)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])

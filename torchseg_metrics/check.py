@@ -59,6 +59,9 @@ def _cases() -> dict[str, _Case]:
                 "resize": True,
             },
         ),
+        "objects": _Case(
+            logits, labels, {"metrics": ["panoptic_quality", "lesion_f1"], "num_classes": 7, "ignore_index": 255}
+        ),
         "any ids": _Case(preds << 40, -target, {"metrics": partitions}),
     }
 
@@ -161,7 +164,7 @@ def run(name: str = "auto") -> bool:
                 timed = case.suite(place)
                 taken.append(_milliseconds(lambda: timed.update(*inputs), place))  # noqa: B023
         for key in values[0]:
-            differences[key][label] = _difference(values[0][key], values[1][key])
+            differences.setdefault(key, {})[label] = _difference(values[0][key], values[1][key])
         times.append("{:.1f} / {:.1f}".format(*taken))
 
     table = Table("Largest relative difference", *cases, box=box.SIMPLE_HEAD)

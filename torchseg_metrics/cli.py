@@ -85,6 +85,10 @@ Tolerance = Annotated[
 Scale = Annotated[
     str | None, _option("Scoring", "For the block error and HOSUR: a whole number, or auto.", metavar="K")
 ]
+MatchIou = Annotated[float | None, _option("Objects", "Objects match above this IoU. By default 0.5.", metavar="IOU")]
+Inclusive = Annotated[bool, _option("Objects", "They also match at exactly that IoU.", "--inclusive")]
+Connectivity = Annotated[int | None, _option("Objects", "1 joins faces only. By default, all neighbours.", metavar="N")]
+ObjectsCsv = Annotated[Path | None, _option("Output", "Write a row for each object.", metavar="FILE")]
 Device = Annotated[str, _option("Scoring", "cpu, cuda, cuda:1... By default, a GPU if there is one.", metavar="NAME")]
 BatchSize = Annotated[int, _option("Scoring", "Images scored at once.", metavar="N", show_default=True)]
 Json = Annotated[Path | None, _option("Output", "Write every result, for programs and compare.", metavar="FILE")]
@@ -141,6 +145,9 @@ def binary(
     tolerance: Tolerance = None,
     area_weighted: AreaWeighted = False,
     pool: Pool = None,
+    match_iou: MatchIou = None,
+    inclusive: Inclusive = False,
+    connectivity: Connectivity = None,
     protocol: Protocol = None,
     scale: Scale = None,
     device: Device = "auto",
@@ -148,6 +155,7 @@ def binary(
     json: Json = None,
     csv: Csv = None,
     html: Html = None,
+    objects_csv: ObjectsCsv = None,
 ) -> None:
     """Score masks of one object class: 0/1, 0/255, anti-aliased or soft."""
     _evaluate(mode="binary", **locals())
@@ -194,6 +202,9 @@ def classes(
     tolerance: Tolerance = None,
     area_weighted: AreaWeighted = False,
     pool: Pool = None,
+    match_iou: MatchIou = None,
+    inclusive: Inclusive = False,
+    connectivity: Connectivity = None,
     protocol: Protocol = None,
     scale: Scale = None,
     device: Device = "auto",
@@ -201,6 +212,7 @@ def classes(
     json: Json = None,
     csv: Csv = None,
     html: Html = None,
+    objects_csv: ObjectsCsv = None,
 ) -> None:
     """Score maps of class ids, stored as grey values, palette indices or colours."""
     _evaluate(mode="classes", **locals())
@@ -235,6 +247,37 @@ def regions(
 ) -> None:
     """Score partitions with arbitrary region ids, against one reference or several."""
     _evaluate(mode="regions", **locals())
+
+
+@app.command()
+def objects(
+    pred: Pred,
+    target: Target,
+    ignore_index: IgnoreIndex = None,
+    pred_prefix: PredPrefix = "",
+    pred_suffix: PredSuffix = "",
+    target_prefix: TargetPrefix = "",
+    target_suffix: TargetSuffix = "",
+    subset: Subset = False,
+    ignore_geometry: IgnoreGeometry = False,
+    reverse_axes: ReverseAxes = False,
+    metrics: Metrics = None,
+    per_key: Set = None,
+    match_iou: MatchIou = None,
+    inclusive: Inclusive = False,
+    pool: Pool = None,
+    protocol: Protocol = None,
+    spacing: Spacing = None,
+    unit: Unit = None,
+    device: Device = "auto",
+    batch_size: BatchSize = 8,
+    json: Json = None,
+    csv: Csv = None,
+    html: Html = None,
+    objects_csv: ObjectsCsv = None,
+) -> None:
+    """Score maps of instance ids, such as cells, where 0 is the background."""
+    _evaluate(mode="objects", **locals())
 
 
 @app.command()
@@ -296,7 +339,9 @@ def measures() -> None:
         typer.echo(f"  {about['Range']}; {about['Better']} is better; {about['Averaged']}; {about['Dimensions']}\n")
 
 
-def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **options: Any) -> None:
+def _evaluate(
+    *, json: Path | None, csv: Path | None, html: Path | None, objects_csv: Path | None = None, **options: Any
+) -> None:
     with _errors_as_messages():
         options = _parsed(options)
 
@@ -304,9 +349,9 @@ def _evaluate(*, json: Path | None, csv: Path | None, html: Path | None, **optio
         from torchseg_metrics.files.output import check_destinations
         from torchseg_metrics.files.terminal import print_report
 
-        check_destinations((path for path in (json, csv, html) if path is not None), options)
-        report = evaluate(**options, progress=True)
-        report.save(json=json, csv=csv, html=html)
+        check_destinations((path for path in (json, csv, html, objects_csv) if path is not None), options)
+        report = evaluate(**options, list_objects=objects_csv is not None, progress=True)
+        report.save(json=json, csv=csv, html=html, objects_csv=objects_csv)
         print_report(report)
 
 

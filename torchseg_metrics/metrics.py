@@ -11,6 +11,9 @@ from torchseg_metrics.measures.centerline import CenterlineDice
 from torchseg_metrics.measures.confusion import ConfusionMatrix, Kappa, MatthewsCorrelation
 from torchseg_metrics.measures.contour import BoundaryDisplacementError, ContourF1
 from torchseg_metrics.measures.hosur import HOSUR
+from torchseg_metrics.measures.lesions import LesionDice, LesionHD95
+from torchseg_metrics.measures.object_overlap import AdaptedRandError, AggregatedJaccardIndex, LesionF1
+from torchseg_metrics.measures.objects import ObjectAP, ObjectF1, PanopticQuality
 from torchseg_metrics.measures.overlap import Dice, IoU, PixelAccuracy, VolumeDifference
 from torchseg_metrics.measures.partition import (
     GlobalConsistencyError,
@@ -27,6 +30,8 @@ __all__ = [
     "HOSUR",
     "MEASURES",
     "METRICS",
+    "AdaptedRandError",
+    "AggregatedJaccardIndex",
     "AverageSurfaceDistance",
     "Batch",
     "BlockError",
@@ -44,12 +49,18 @@ __all__ = [
     "HausdorffDistance",
     "IoU",
     "Kappa",
+    "LesionDice",
+    "LesionF1",
+    "LesionHD95",
     "LocalConsistencyError",
     "MatthewsCorrelation",
     "Measure",
     "MetricOptions",
     "MissRate",
+    "ObjectAP",
     "ObjectConsistencyError",
+    "ObjectF1",
+    "PanopticQuality",
     "PixelAccuracy",
     "Precision",
     "ProbabilisticRandIndex",

@@ -67,6 +67,18 @@ _ADE20K_NAMES = _names("""
     ashcan fan pier crt_screen plate monitor bulletin_board shower radiator glass clock flag
 """)
 
+
+def _brats2023(**lesions: int) -> Protocol:
+    groups = {"whole": (1, 2, 3), "core": (1, 3), "enhancing": (3,)}
+    overlap, distance = {"both_empty": 1.0}, {"both_empty": 0.0, "one_empty": 374.0}
+    return Protocol(
+        _keys("dice", "hd95", "lesion_dice", "lesion_hd95"),
+        {"num_classes": 4, "spatial_dims": 3, "groups": groups, "area_weighted": True},
+        {"dice": overlap, "hd95": distance, "lesion_dice": overlap | lesions, "lesion_hd95": distance | lesions},
+        naming={"target_suffix": "-seg"},
+    )
+
+
 PROTOCOLS: dict[str, Protocol] = {
     "cityscapes": Protocol(
         {"iou": "iou", "category_iou": "iou"},
@@ -105,6 +117,11 @@ PROTOCOLS: dict[str, Protocol] = {
         },
         {"dice": {"both_empty": 1.0}, "surface_dice": {"both_empty": 1.0}},
         naming={"target_suffix": "/segmentation"},
+    ),
+    "brats2023-gli": _brats2023(dilation=3, min_size=50),
+    "brats2023-met": _brats2023(dilation=1, min_size=2),
+    "stardist": Protocol(
+        _keys("object_f1", "object_ap", "panoptic_quality"), {"objects": "ids", "inclusive": True}, mode="objects"
     ),
 }
 """By name."""

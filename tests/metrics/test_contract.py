@@ -18,7 +18,7 @@ from torchseg_metrics.metrics import MEASURES, METRICS
 FIRST, SECOND = batch(1), batch(2)
 
 
-@pytest.fixture(params=[key for key in METRICS if key != "confusion_matrix"])
+@pytest.fixture(params=[key for key in METRICS if key not in ("confusion_matrix", "panoptic_stuff")])
 def make(request):
     return partial(METRICS[request.param], **OPTIONS)
 
@@ -47,7 +47,8 @@ def test_one_image_gives_the_functions_value(make):
         for name, value in metric.measure.options.items()
         if name not in ("pool", "average") and value is not None
     }
-    same(metric(*image), getattr(functional, metric.key)(*image, **OPTIONS, **options).nanmean())
+    scores = getattr(functional, metric.key)(*image, **OPTIONS, **options)
+    same(metric(*image), scores.nansum() if metric.measure.unit == "objects" else scores.nanmean())
 
 
 def test_the_direction_is_right(make):

@@ -18,6 +18,7 @@ from torchseg_metrics.files import evaluate
 RANKS = 3
 UNEVEN = [[1, 2], [3], []]
 PREDS, TARGET = batch(7, images=4)
+OF_OBJECTS = ["panoptic_quality", "object_fp", "lesion_hd95", "confusion_matrix"]
 CHANNELS = torch.stack([PREDS == 1, PREDS > 1], dim=1), torch.stack([TARGET == 1, TARGET > 1], dim=1)
 
 
@@ -56,6 +57,7 @@ def run_rank(rank, folder):
         masks = save(Path(folder, "mask.png"), BOX)
         results["files"] = evaluate(masks, masks, metrics=["iou"]).summary
 
+    results["objects"] = after(SegmentationSuite(OF_OBJECTS, **OPTIONS), *map(batch, UNEVEN[rank]))
     results["channels"] = after(IoU(multilabel=True, average="none"), *[CHANNELS][: rank == 1])
     results["step"] = IoU(dist_sync_on_step=True, **OPTIONS)(*batch(rank + 1))
 
@@ -89,6 +91,7 @@ def test_every_rank_gets_the_single_process_value(tmp_path):
         assert results.get("files") == ({"iou": 1} if rank == 0 else None)
         own = SegmentationSuite({"kappa": Kappa(), "subclass": PerImage(**OPTIONS)}, **OPTIONS)
         same(results["own"], after(own, *map(batch, (1, 2, 3))))
+        same(results["objects"], after(SegmentationSuite(OF_OBJECTS, **OPTIONS), *map(batch, (1, 2, 3))))
         same(results["channels"], after(IoU(multilabel=True, average="none"), CHANNELS))
         same(results["step"], uneven["iou"])
         same(results["recovered"], uneven["iou"])

@@ -23,6 +23,26 @@ def code_maps(shape, classes, noise=0.03, side=11):
     return tuple(labels.masked_fill(void, classes + 1).to(code_dtype(classes)) for labels in (preds, target))
 
 
+def spiral(height, width):
+    """One line that winds inwards."""
+    mask = torch.zeros(height, width, dtype=torch.bool)
+    for ring in range(0, (min(height, width) + 1) // 2, 2):
+        mask[ring, max(ring - 2, 0) : width - ring] = mask[ring : height - ring, width - 1 - ring] = True
+        mask[height - 1 - ring, ring : width - ring] = mask[ring + 2 : height - ring, ring] = True
+    return mask
+
+
+def hard_patterns(shape):
+    """uint8 (5, ...): a spiral, combs joined at the bottom and at the top, a checkerboard, and noise."""
+    *_, height, width = shape
+    y, x = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
+    comb = (x % 2 == 0) | (y == height - 1)
+    planes = torch.stack([spiral(height, width), comb, comb.flip(0), (x + y) % 2 == 0]).byte()
+    if len(shape) == 3:
+        planes = torch.stack([planes.roll(z, -1) * (z % 3 < 2) for z in range(shape[0])], dim=1)
+    return torch.cat([planes, torch.randint(4, (1, *shape), dtype=torch.uint8)])
+
+
 def misaligned(values):
     """The same values, one element into their storage."""
     return torch.cat([values.new_zeros(1), values.flatten()])[1:].view(values.shape)

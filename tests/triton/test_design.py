@@ -24,6 +24,7 @@ def test_every_primitive_has_a_case():
     assert {case.function_name for case in CASES.values()} == set(_kernels.__all__) - {
         "backend",
         "block_shades",
+        "encode_segments",
     }  # CPU only
 
 

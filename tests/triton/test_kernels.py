@@ -21,6 +21,15 @@ def test_compiled_kernels_match_the_cpu_in_the_simulator(case, capability, seed)
     assert max(launch.shared_bytes for launch in simulator.launches) <= 48 * 1024
 
 
+@pytest.mark.parametrize("seed", range(2, 6))
+@pytest.mark.parametrize(
+    "case", [case for case in all_cases() if "components" in case.name], ids=lambda case: case.name
+)
+def test_components_do_not_depend_on_the_order_of_blocks_and_lanes(case, seed):
+    with simulated(seed=seed):
+        case.compare(case.shapes[0])
+
+
 @every_case
 def test_other_sizes_compile_nothing_new(case):
     # Triton would single out multiples of 16. Of the large shapes, long batches of tiny images are cheap.

@@ -14,9 +14,11 @@ from triton.runtime import JITFunction
 
 from tests.triton.harness import launcher_of
 from torchseg_metrics import SegmentationSuite, backend
+from torchseg_metrics.measures._matching import OfObjects
 from torchseg_metrics.metrics import MEASURES
 
 PARTITIONS = [key for key, measure in MEASURES.items() if measure.reads == "ids" and not measure.only_2d]
+OBJECTS = [key for key, measure in MEASURES.items() if isinstance(measure, OfObjects)]
 VOLUME, STREET = (512, 512, 300), (1024, 2048)
 ONE_HOT = {"multilabel": True, "spatial_dims": 3}
 
@@ -55,7 +57,7 @@ CASES = {
     "logits": (None, maps(2, 150, *STREET, dtype=torch.bfloat16), maps(2, *STREET), {"num_classes": 150}),
     "8-bit logits": (["iou"], maps(1, 150, *STREET, dtype=torch.float8_e4m3fn), maps(1, *STREET), {"num_classes": 150}),
     "many classes": (
-        [key for key in reversed(MEASURES) if not MEASURES[key].waits and key != "confusion_matrix"],
+        [key for key in reversed(MEASURES) if not MEASURES[key].waits and key not in ("confusion_matrix", *OBJECTS)],
         maps(16, 512, 512),
         maps(16, 512, 512),
         {"num_classes": 847},
@@ -66,6 +68,13 @@ CASES = {
     "int64 one-hot Dice": (["dice"], *[maps(3, 14, 128, 128, 128)] * 2, ONE_HOT),
     "one-hot suite": (None, *[maps(4, 40, 512, 512, dtype=torch.float64)] * 2, {"multilabel": True}),
     "listed one-hot": (None, *[listed(*[(40, 96, 96, 96)] * 3, dtype=torch.float32)] * 2, ONE_HOT),
+    "components": (OBJECTS, maps(8, *STREET), maps(8, *STREET), {"num_classes": 19}),
+    "instances": (
+        ["object_f1"],
+        maps(1, *VOLUME),
+        maps(1, *VOLUME),
+        {"objects": "ids", "spatial_dims": 3, "ignore_index": -1},
+    ),
     "any ids": (PARTITIONS, maps(1, *VOLUME), maps(1, *VOLUME), {"spatial_dims": 3}),
     "mixed ids": (PARTITIONS[::-1], maps(1, *STREET, dtype=torch.uint32), maps(1, *STREET, dtype=torch.int16), {}),
     "listed ids": (["hosur", *PARTITIONS], listed(*UNEVEN), listed(*UNEVEN), {"ignore_index": -1}),
@@ -74,12 +83,12 @@ CASES = {
 }
 
 
-def limit(target, options):
-    """32 MB, and four times the prediction and its references as int64 label maps."""
+def limit(target, options, metrics):
+    """32 MB, and four times the prediction and its references as int64 label maps; for objects, eight times."""
     dims, labels = options.get("spatial_dims", 2), 0
     for image in target:
         labels += image.shape[-dims:].numel() * (1 + (len(image) if options.get("multi_reference") else 1))
-    return 32 * 2**20 + 4 * 8 * labels
+    return 32 * 2**20 + (8 if set(metrics or ()) & set(OBJECTS) else 4) * 8 * labels
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -88,7 +97,7 @@ def test_memory_stays_within_four_times_the_labels(name):
     suite, preds, target = SegmentationSuite(metrics, **options).to("meta"), preds("meta"), target("meta")
     with backend("triton"), patch.object(JITFunction, "run", lambda *_, **__: None), PeakBytes() as counted:
         suite.update(preds, target)
-    assert limit(target, options) / 100 < counted.peak <= limit(target, options)
+    assert limit(target, options, metrics) / 100 < counted.peak <= limit(target, options, metrics)
 
 
 @pytest.mark.cuda
@@ -101,7 +110,7 @@ def test_the_cards_allocator_agrees(name):
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     suite.update(preds, target)
-    peak, allowed = torch.cuda.max_memory_allocated() - before, limit(target, options)
+    peak, allowed = torch.cuda.max_memory_allocated() - before, limit(target, options, metrics)
     del preds, target
     torch.cuda.empty_cache()
     assert peak <= allowed

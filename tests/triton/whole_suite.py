@@ -35,6 +35,30 @@ def mapped_groups(shape):
     return preds % 4, 10 * target, {"spatial_dims": 3, "per_class": True, **options, **maps}
 
 
+def panoptic(shape):
+    preds, target = (codes.long() for codes in code_maps(shape, 4, noise=0.01, side=7))
+    instances = code_maps(shape, 3, side=13)[1].long() - 1
+    pairs = (torch.stack(pair, dim=-1) for pair in ((preds % 4, instances.roll(1, -1)), (target, instances)))
+    keys = ["panoptic_quality", "object_splits", "aggregated_jaccard_index", "adapted_rand_error", "lesion_f1", "iou"]
+    return *pairs, {
+        "metrics": keys,
+        "objects": "panoptic",
+        "num_classes": 4,
+        "ignore_index": 5,
+        "stuff": [0],
+        "inclusive": True,
+    }
+
+
+def instance_ids(shape):
+    preds, target = (codes.int() * 1000 for codes in code_maps(shape, 7, noise=0.01))
+    return preds, target, {"metrics": ["object_f1", "dice"], "objects": "ids", "ignore_index": 8000}
+
+
+def components(shape):
+    return *object_probabilities(shape)[:2], {"metrics": ["object_ap", "lesion_f1", "lesion_hd95"], "match_iou": 0.1}
+
+
 def superpixels(shape):
     preds, target = (codes.long() * 2**40 - 3 for codes in code_maps(shape, 7, noise=0.01))
     return preds, target, {"metrics": ["variation_of_information", "segmentation_covering", "contour_f1"]}
@@ -49,6 +73,9 @@ SUITE_CASES = [
     suite_case("logits", class_logits, (2, 23, 29), (3, 511, 1023)),
     suite_case("volume", class_logits, (1, 3, 9, 11), (2, 40, 90, 110)),
     suite_case("groups", mapped_groups, (2, 5, 9, 11), (2, 40, 90, 110)),
+    suite_case("panoptic", panoptic, (2, 23, 29), (3, 511, 1023)),
+    suite_case("instances", instance_ids, (2, 23, 29), (3, 511, 1023)),
+    suite_case("components", components, (2, 31, 37), (2, 200, 301)),
     suite_case("binary", object_probabilities, (1, 21, 31), (3, 480, 854)),
     suite_case("any-ids", superpixels, (1, 15, 17), (2, 321, 481)),
 ]

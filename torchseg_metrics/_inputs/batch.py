@@ -1,6 +1,6 @@
 """A checked batch, and the intermediates that measures share."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -87,9 +87,10 @@ class Batch:
         channels: range = range(1),
         scores: Callable[[], Tensor] | None = None,
         is_joined: bool = False,
+        keys: Callable[[], Iterable[Tensor]] | None = None,
     ) -> None:
         self._maps, self.config, self.device = (preds, target), config, target.device
-        self.pairs = target.shape[0]
+        self.pairs, self._keys = target.shape[0], keys
         self.labels, self._spacing, self._channels, self._scores = config.labels, spacing, channels, scores
         self.may_be_padded = is_joined or config.has_void
         self.memo: dict[Hashable, Any] = {}
@@ -109,7 +110,9 @@ class Batch:
 
     def with_maps(self, preds: Tensor, target: Tensor) -> "Batch":
         """The same pairs with other label maps, and so with nothing shared yet."""
-        return Batch(preds, target, self.config, self._spacing, self._channels, self._scores, self.may_be_padded)
+        return Batch(
+            preds, target, self.config, self._spacing, self._channels, self._scores, self.may_be_padded, self._keys
+        )
 
     def on_host(self) -> "Batch":
         """The same on the CPU, after one wait for the device."""
@@ -150,6 +153,12 @@ class Batch:
         if self._scores is None:
             raise ValueError("This measure reads the scores themselves, but preds holds labels. Pass float scores.")
         return self._scores().to(self.device)
+
+    def segment_keys(self) -> tuple[Tensor, Tensor]:
+        """With `objects` as "ids" or "panoptic": two (P, ...) maps, with one number for each segment."""
+        assert self._keys is not None
+        preds, target = (keys.to(self.device) for keys in self._keys())
+        return preds, target
 
     @shared
     def spacing(self) -> Tensor:

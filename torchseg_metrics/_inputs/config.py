@@ -1,6 +1,6 @@
 """The input options that every measure takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -17,8 +17,9 @@ from torchseg_metrics._inputs.tables import (
     checked_ignored,
     checked_map,
     kinds_of,
+    listed,
 )
-from torchseg_metrics._kernels.plain.labels import label_table
+from torchseg_metrics._kernels.plain.labels import ANY_POSITIVE, label_table
 
 Value = TypeVar("Value")
 Spacing: TypeAlias = (
@@ -66,6 +67,8 @@ class OtherInputOptions(TypedDict, total=False):
     target_map: IdMap | None
     pred_map: IdMap | None
     groups: Groups | None
+    objects: Literal["components", "ids", "panoptic"]
+    stuff: Iterable[int] | None
     resize: bool
     align_corners: bool
     validate_args: bool
@@ -144,6 +147,12 @@ class Config:
         'Unions of classes by name, such as {"whole": [1, 2, 3], "core": [1, 3]}, to score in place of the classes. '
         "With multilabel, preds has a channel for each, and the target stays a label map.",
     )
+    objects: str = option(
+        "components",
+        'What an object is: a connected component of one class; with "ids" all pixels of one id, where 0 is '
+        'background; or with "panoptic" a (class, instance) pair along a last axis, where a true -1 is a crowd.',
+    )
+    stuff: Any = option(None, "The classes that are one segment in each image, and have no instances.")
     resize: bool = option(False, "Bring scores to the target's size, by linear interpolation along each axis.")
     align_corners: bool = option(False, "For resize, as in torch's interpolate.")
     validate_args: bool = option(True, "Check values as well as shapes.")
@@ -167,10 +176,25 @@ class Config:
         for name in ("target_map", "pred_map"):
             checked[name] = None if getattr(self, name) is None else checked_map(name, getattr(self, name))
         checked["groups"] = None if self.groups is None else checked_groups(self.groups)
-        vars(self).update(checked)
+        stuff = () if self.stuff is None else sorted({whole_number("stuff", n, least=0) for n in listed(self.stuff)})
+        vars(self).update(checked, stuff=tuple(stuff) or None)
+        self._check_objects()
         if self.align_corners and not self.resize:
             raise ValueError("align_corners=True says how to resize. Pass resize=True too.")
         self._check_named_classes()
+
+    def _check_objects(self) -> None:
+        one_of("objects", self.objects, ("components", "ids", "panoptic"))
+        if self.objects == "ids":
+            names = *["num_classes"] * (not self.multilabel), "target_map", "pred_map", "groups", "stuff"
+            if given := [name for name in names if getattr(self, name) is not None]:
+                raise ValueError(
+                    f'objects="ids" has no classes, so it takes no {given[0]}. For both, pass objects="panoptic".'
+                )
+        if self.objects == "panoptic" and (self.num_classes is None or self.multilabel):
+            raise ValueError('objects="panoptic" needs num_classes, and one class a pixel.')
+        if self.stuff and (self.stuff[-1] >= (self.num_classes or 0) or self.multilabel):
+            raise ValueError(f"stuff lists classes below num_classes, without multilabel; got {list(self.stuff)}.")
 
     def _named_classes(self) -> dict[str, int]:
         """The highest class that each table names."""
@@ -265,7 +289,7 @@ class Config:
         entries = {**dict.fromkeys(self.ignored_labels), **(id_map or {}), **overruled}
         void = {*self.ignored_labels, None}
         codes = {stored: classes + 1 if label in void else label for stored, label in entries.items()}
-        return label_table(classes if id_map is None else 0, codes)  # type: ignore[arg-type]
+        return label_table(ANY_POSITIVE if self.objects == "ids" else classes if id_map is None else 0, codes)  # type: ignore[arg-type]
 
     @cached_property
     def pred_table(self) -> tuple[int, ...]:
@@ -288,7 +312,7 @@ class Config:
 
     @cached_property
     def _ignores_the_object(self) -> bool:
-        return bool(self.labels.start) and self.groups is None and 1 in self.ignored_labels
+        return bool(self.labels.start) and self.groups is None and 1 in self.ignored_labels and self.objects != "ids"
 
     @cached_property
     def has_unscored(self) -> bool:

@@ -27,6 +27,8 @@ def _describe(fault: Fault, config: Config, found: Found | None = None) -> str:
     example = "" if found is None else f" ({found.example})"
     if fault in (Fault.PREDICTED_LABEL, Fault.TARGET_LABEL):
         name = "preds" if fault == Fault.PREDICTED_LABEL else "target"
+        if config.objects == "ids":
+            return f"{name} holds a negative id{example}. The background is 0; for pixels to skip, pass ignore_index."
         if getattr(config, table := "pred_map" if name == "preds" else "target_map") is not None:
             return f"{name} holds an id{example} that {table} does not list. Add it, with its class or None."
         return f"{name} holds a label out of range{example}, {hints.for_labels(name, config, found)}"

@@ -36,6 +36,7 @@ class GroupBatch(Batch):
 
     def __init__(self, source: Batch, config: Config, channels: range) -> None:
         super().__init__(*source.maps, config, source._spacing, channels, None, source.may_be_padded)
+        self._keys = lambda: (keys.repeat_interleave(len(channels), dim=0) for keys in source.segment_keys())
         self._source, self.pairs = source, source.pairs * len(channels)
 
     @cached_property

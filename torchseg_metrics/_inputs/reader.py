@@ -14,8 +14,9 @@ from torchseg_metrics._inputs.batch import Batch
 from torchseg_metrics._inputs.config import Config, Spacing, is_metadata
 from torchseg_metrics._inputs.faults import FaultLog
 from torchseg_metrics._inputs.groups import GroupBatch
+from torchseg_metrics._inputs.instances import OUTSIDE, encoded_segments, paired_keys
 from torchseg_metrics._inputs.sample import Kind, sample_like
-from torchseg_metrics._inputs.shapes import Arranged, Images, arrange
+from torchseg_metrics._inputs.shapes import MAX_PIXELS, Arranged, Images, arrange
 from torchseg_metrics._inputs.spacing import from_metadata, read_spacing, stack_rows
 from torchseg_metrics._inputs.values import at_size, label_maps, winning_labels
 from torchseg_metrics._kernels import paths
@@ -78,6 +79,20 @@ def _pair_scores(given: Sequence[Arranged], references: int, config: Config) -> 
     return scores.flatten(0, 1)[:, None] if config.multilabel else scores
 
 
+def _pair_keys(images: Sequence[Arranged]) -> list[Tensor]:
+    keys = (paired_keys(image, is_padded=len(images) > 1) for image in images)
+    return [(side[0] if len(side) == 1 else _stacked(side, OUTSIDE)).flatten(0, 2) for side in zip(*keys, strict=True)]
+
+
+class _Read(NamedTuple):
+    """Some images' `label_maps`, their scores if they have any, and what tells their segments apart."""
+
+    preds: Tensor
+    target: Tensor
+    given: Arranged
+    keys: Arranged
+
+
 def _on_sample(work: Callable[["Reader"], Sequence[Tensor]], kind: Kind, config: Config, device: torch.device) -> Any:
     preds, target = sample_like(kind, config)
     return work(
@@ -104,7 +119,7 @@ class Reader:
     ) -> None:
         self.config, self._source = config, None
         self._winners: dict[int, Tensor] = {}
-        self._kept: dict[Any, tuple[Tensor, Tensor]] | None = None
+        self._kept: dict[Any, _Read] | None = None
         """The latest label maps, if another reader may ask for them too."""
         if config.groups is not None and not config.multilabel:
             self._source = source or Reader(preds, target, spacing, config.ungrouped, at_once=at_once)
@@ -118,6 +133,8 @@ class Reader:
         self._spacing = None if self._source or not self.images else self._read_spacing(preds, target, spacing)
         if not self.images and self._source is None:
             self._stand_in()
+        is_panoptic = config.objects == "panoptic" and self.images and self._source is None
+        self._instances = arrange(preds, target, config, plane=1) if is_panoptic else self.parts
         self.channels = len(config.groups) if config.groups else self.parts[0].target.shape[2]
 
     def _read_spacing(self, preds: Images, target: Images, spacing: Any) -> Any:
@@ -133,6 +150,7 @@ class Reader:
         config, size = self.config, [1] * self.config.spatial_dims
         channels = self.parts[0].preds.shape[1] if self.parts and config.multilabel else config.columns or 1
         scores = torch.zeros(1, channels if config.multilabel else len(config.labels), *size, device=self.device)
+        scores = scores if config.objects == "components" else scores[:, : channels if config.multilabel else 1].byte()
         target_channels = channels if config.multilabel and config.groups is None else 1
         self.parts = [Arranged(scores, scores.new_zeros(1, 1, target_channels, *size, dtype=torch.uint8))]
         self.log = FaultLog(replace(config, validate_args=False), at_once=False)
@@ -162,22 +180,22 @@ class Reader:
         if is_lean and paths.path(self.device) in ("numba", "triton") and len(self.parts) == 1:
             preds, target = self.parts[0]
             cost = 10 + 2 * (preds.itemsize + target.itemsize) + 8 * (target.is_floating_point() + self.config.resize)
-        return int(_FREE_BYTES + _BYTES_PER_LABEL * labels) // cost
+        return min(int(_FREE_BYTES + _BYTES_PER_LABEL * labels) // cost, MAX_PIXELS)
 
     def groups(self, *, is_lean: bool = False, may_pad: bool = True) -> Iterator[Group]:
         """The images, in order. `is_lean` promises that only pixels are counted, which allows larger pieces."""
         images, references = self.parts[0].target.shape[:2]
         # Groups that are only counted need no masks.
         drawn = 1 if is_lean and self._source is not None else self.channels
-        if len(self.parts) == references == drawn == 1:  # The usual batch, which always fits.
-            yield Group(images, 1, self.channels, map(self.batch, [0]))
+        if len(self.parts) == references == drawn == 1 and self.parts[0].target.numel() <= MAX_PIXELS:
+            yield Group(images, 1, self.channels, map(self.batch, [0]))  # The usual batch, which always fits.
             return
         shapes = [torch.Size([*target.shape[:2], drawn, *target.shape[3:]]) for _, target in self.parts]
         max_pixels = self._max_pixels(is_lean)
         for run in _runs(shapes, may_pad and self.config.void is not None, max_pixels):
             if run.stop - run.start > 1:
                 references = max(shape[1] for shape in shapes[run])
-                yield Group(run.stop - run.start, references, self.channels, iter([self._joined(run, references)]))
+                yield Group(run.stop - run.start, references, self.channels, iter([self._joined(run)]))
             else:
                 lengths = shapes[run.start][:3]
                 pieces = _pieces(lengths, max_pixels // shapes[run.start][3:].numel())
@@ -187,37 +205,58 @@ class Reader:
                 batches = map(partial(self.batch, run.start), [None] if whole else pieces)
                 yield Group(lengths[0], lengths[1], self.channels, batches)
 
+    def _read(self, index: int, piece: tuple[slice, ...] | None, channels: range) -> _Read:
+        config, given, labels, keys, codes = (
+            self.config,
+            self.parts[index],
+            self._labels(index),
+            self._instances[index],
+            None,
+        )
+        if piece is not None:
+            ours, theirs = (
+                (piece[0], piece[2]) if config.multilabel else piece[:1],
+                piece[:2] if config.groups else piece,
+            )
+            given, keys, labels = (
+                *(Arranged(each.preds[ours], each.target[theirs]) for each in (given, keys)),
+                labels[ours],
+            )
+        if config.objects == "panoptic" and self.images:
+            codes, keys = encoded_segments(given, keys, config)
+        return _Read(*label_maps(given.preds, labels, given.target, self.log, channels, codes), given, keys)
+
+    def _batch_of(self, read: Sequence[_Read], spacing: Any, channels: range) -> Batch:
+        config, is_joined = self.config, len(read) > 1
+        preds, target = (
+            _stacked(side, config.void) if is_joined else side[0] for side in list(zip(*read, strict=True))[:2]
+        )
+        has_scores = all(each.given.preds.is_floating_point() for each in read)
+        scores = partial(_pair_scores, [each.given for each in read], target.shape[1], config) if has_scores else None
+        keys, is_padded = partial(_pair_keys, [each.keys for each in read]), is_joined and config.void is not None
+        return Batch(preds.flatten(0, 2), target.flatten(0, 2), config, spacing, channels, scores, is_padded, keys)
+
     def batch(self, index: int, piece: tuple[slice, ...] | None = None) -> Batch:
         """One of the `parts`, or a piece of it: some images, references and channels."""
-        config, channels = self.config, range(self.channels)[piece[2] if piece else slice(None)]
+        channels = range(self.channels)[piece[2] if piece else slice(None)]
         if self._source is not None:
-            return GroupBatch(self._source.batch(index, piece and (*piece[:2], slice(None))), config, channels)
-        (given, target), preds = self.parts[index], self._labels(index)
-        spacing = None if self._spacing is None else self._spacing[index : index + target.shape[0]]
-        if piece is not None:
-            own = (piece[0], piece[2]) if config.multilabel else piece[:1]
-            given, preds, target = given[own], preds[own], target[piece[:2] if config.groups else piece]
-            spacing = None if spacing is None else spacing[piece[0]]
-        if self._kept is None:
-            maps = label_maps(given, preds, target, self.log, channels)
-        else:
-            place = index, target.shape, *((cut.start or 0 for cut in piece[:2]) if piece else (0, 0))
-            maps = self._kept.get(place) or label_maps(given, preds, target, self.log, channels)
-            self._kept = {place: maps}
-        scores = partial(_pair_scores, [Arranged(given, target)], target.shape[1], config)
-        preds, target = (side.flatten(0, 2) for side in maps)
-        return Batch(preds, target, config, spacing, channels, scores if given.is_floating_point() else None)
-
-    def _joined(self, run: slice, references: int) -> Batch:
-        config, parts, channels = self.config, self.parts[run], range(self.channels)
-        if self._source is not None:
-            return GroupBatch(self._source._joined(run, references), config, channels)
-        images = zip(parts, map(self._labels, range(run.start, run.stop)), strict=True)
-        sides = zip(
-            *(label_maps(part.preds, labels, part.target, self.log, channels) for part, labels in images), strict=True
+            return GroupBatch(self._source.batch(index, piece and (*piece[:2], slice(None))), self.config, channels)
+        images, references = self.parts[index].target.shape[:2]
+        spacing = (
+            None if self._spacing is None else self._spacing[index : index + images][piece[0] if piece else slice(None)]
         )
-        preds, target = (_stacked(side, config.void).flatten(0, 2) for side in sides)
-        has_scores = all(part.preds.is_floating_point() for part in parts)
-        scores = partial(_pair_scores, parts, references, config) if has_scores else None
-        spacing = None if self._spacing is None else self._spacing[run]
-        return Batch(preds, target, config, spacing, channels, scores, is_joined=config.void is not None)
+        if self._kept is None:
+            return self._batch_of([self._read(index, piece, channels)], spacing, channels)
+        place = (
+            index,
+            *((range(images)[piece[0]], range(references)[piece[1]]) if piece else (range(images), range(references))),
+        )
+        self._kept = {place: self._kept.get(place) or self._read(index, piece, channels)}
+        return self._batch_of([self._kept[place]], spacing, channels)
+
+    def _joined(self, run: slice) -> Batch:
+        channels = range(self.channels)
+        if self._source is not None:
+            return GroupBatch(self._source._joined(run), self.config, channels)
+        read = [self._read(index, None, channels) for index in range(run.start, run.stop)]
+        return self._batch_of(read, None if self._spacing is None else self._spacing[run], channels)

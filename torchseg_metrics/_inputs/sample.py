@@ -57,7 +57,9 @@ def sample_like(kind: Kind, config: Config) -> tuple[Tensor, Tensor]:
         2
         if is_binary
         else min(
-            4 if config.any_ids else 2 if config.multilabel else config.stored_classes, channels if by_argmax else 4, 4
+            4 if config.any_ids or config.objects == "ids" else 2 if config.multilabel else config.stored_classes,
+            channels if by_argmax else 4,
+            4,
         )
     )
     # Many channels would make the usual size large.
@@ -79,4 +81,7 @@ def sample_like(kind: Kind, config: Config) -> tuple[Tensor, Tensor]:
     if kind.channels_last:
         preds = preds.movedim(1, -1).contiguous().movedim(-1, 1)
     target = (target if config.multilabel and config.groups is None else target[:, :1]).to(kind.target_dtype)
+    if config.objects == "panoptic":
+        halves = torch.arange(size[-1], device="cpu") * 2 // size[-1]
+        preds, target = (torch.stack([maps, halves.to(maps.dtype).expand_as(maps)], dim=-1) for maps in (preds, target))
     return preds, target[:, None] if config.multi_reference else target

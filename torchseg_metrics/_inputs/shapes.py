@@ -77,7 +77,21 @@ def _check_channels(channels: int, is_scores: bool, config: Config) -> str | Non
     return None
 
 
-def _arrange(preds: Any, target: Any, config: Config, *, listed: bool) -> Arranged:
+def _object_planes(preds: Tensor, target: Tensor, config: Config, plane: int) -> tuple[Tensor, Tensor]:
+    if preds.is_floating_point():
+        raise ValueError(
+            f'With objects="{config.objects}" preds holds integers, not scores. For whole numbers pass preds.long().'
+        )
+    if config.objects == "ids":
+        return preds, target
+    if preds.shape[-1:] != (2,) or target.shape[-1:] != (2,) or target.is_floating_point():
+        raise _refusal(
+            'objects="panoptic" needs integers, with (class, instance) along a last axis of 2.', preds, target
+        )
+    return preds[..., plane], target[..., plane]
+
+
+def _arrange(preds: Any, target: Any, config: Config, plane: int, *, listed: bool) -> Arranged:
     if not (isinstance(preds, Tensor) and isinstance(target, Tensor)):
         device = next((side.device for side in (preds, target) if isinstance(side, Tensor)), None)
         preds, target = (
@@ -86,6 +100,8 @@ def _arrange(preds: Any, target: Any, config: Config, *, listed: bool) -> Arrang
     preds, target = plain_tensor("preds", preds), plain_tensor("target", target)
     if preds.device != target.device:
         raise ValueError(f"preds is on {preds.device} and target on {target.device}. Move them to one device.")
+    if config.objects != "components":
+        preds, target = _object_planes(preds, target, config, plane)
     dims, references = config.spatial_dims, config.multi_reference
     target_has_channels = config.multilabel and config.groups is None
     pred_axes, target_axes = list(preds.shape[:-dims]), list(target.shape[:-dims])
@@ -131,10 +147,10 @@ def _arrange(preds: Any, target: Any, config: Config, *, listed: bool) -> Arrang
     return Arranged(preds.view(*pred_axes, *pred_size), target.view(*target_axes, *size))
 
 
-def arrange(preds: Images, target: Images, config: Config) -> list[Arranged]:
-    """One `Arranged` for a batch, or one for each image of a list."""
+def arrange(preds: Images, target: Images, config: Config, plane: int = 0) -> list[Arranged]:
+    """One `Arranged` for a batch, or one for each image of a list. Of panoptic input, `plane` 1 is the instances."""
     if not isinstance(preds, list | tuple) and not isinstance(target, list | tuple):
-        return [_arrange(preds, target, config, listed=False)]
+        return [_arrange(preds, target, config, plane, listed=False)]
     preds, target = (
         images
         if isinstance(images, list | tuple)
@@ -145,7 +161,7 @@ def arrange(preds: Images, target: Images, config: Config) -> list[Arranged]:
     )
     if len(preds) != len(target):
         raise ValueError(f"Got {len(preds)} predictions and {len(target)} targets; their numbers must match.")
-    arranged = [_arrange(*pair, config, listed=True) for pair in zip(preds, target, strict=True)]
+    arranged = [_arrange(*pair, config, plane, listed=True) for pair in zip(preds, target, strict=True)]
     if len({(image.target.device, image.target.shape[2]) for image in arranged}) > 1:
         raise ValueError("The images of a list must be on one device and have the same number of channels.")
     return arranged

@@ -11,7 +11,7 @@ from torchseg_metrics._inputs.config import Config
 from torchseg_metrics._inputs.faults import Fault, FaultLog
 from torchseg_metrics._inputs.groups import group_table, masks_of
 from torchseg_metrics._inputs.hints import Found
-from torchseg_metrics._kernels.plain.labels import looked_up
+from torchseg_metrics._kernels.plain.labels import label_table, looked_up
 from torchseg_metrics._kernels.plain.resizing import resized
 
 
@@ -54,7 +54,8 @@ def _whole_labels(target: Tensor, log: FaultLog) -> Tensor:
     def bad() -> Tensor:
         fractional = target.frac() != 0  # The fraction of an infinity is NaN, which is not 0 either.
         config = log.config
-        if not config.any_ids and max(map(abs, config.target_map or [config.stored_classes - 1])) < exact_below:
+        has_ids = config.any_ids or config.objects == "ids"
+        if not has_ids and max(map(abs, config.target_map or [config.stored_classes - 1])) < exact_below:
             return fractional
         return fractional | ((target.abs() >= exact_below) & _counted(target, config))
 
@@ -84,7 +85,7 @@ def _one_void(ids: Tensor, config: Config) -> Tensor:
     return ids
 
 
-def _id_dtype(preds: Tensor, target: Tensor, ignored: Sequence[int]) -> torch.dtype:
+def id_dtype(preds: Tensor, target: Tensor, ignored: Sequence[int]) -> torch.dtype:
     """The narrowest of the kernels' dtypes that holds both maps and the void labels."""
     ranges = [torch.iinfo(torch.uint8 if ids.dtype == torch.bool else ids.dtype) for ids in (preds, target)]
     least, most = min(*ignored, *(each.min for each in ranges)), max(*ignored, *(each.max for each in ranges))
@@ -107,10 +108,13 @@ def _encoded(preds: Tensor, target: Tensor, config: Config, channels: range) -> 
     return *masks_of([each[:2] for each in encoded]), torch.stack([each[2] for each in encoded]).sum(dim=0)
 
 
-def label_maps(given: Tensor, preds: Tensor, target: Tensor, log: FaultLog, channels: range) -> tuple[Tensor, Tensor]:
+def label_maps(
+    given: Tensor, preds: Tensor, target: Tensor, log: FaultLog, channels: range, codes: Sequence[Tensor] | None
+) -> tuple[Tensor, Tensor]:
     """Two contiguous (N, references, channels, ...) maps: codes, or with `any_ids` ids.
 
-    `given` and `target` are as in `Arranged`, and `preds` are the former's `winning_labels`.
+    `given` and `target` are as in `Arranged`, and `preds` are the former's `winning_labels`. `codes` are both
+    sides' own, where panoptic input has them already.
     """
     config, size = log.config, target.shape[3:]
     fault = Fault.NAN_SCORE if given.is_floating_point() else Fault.PREDICTED_LABEL
@@ -134,11 +138,18 @@ def label_maps(given: Tensor, preds: Tensor, target: Tensor, log: FaultLog, chan
         if given.is_floating_point() and config.validate_args:
             unreadable = (preds == config.unreadable)[:, None] & _counted(target, config)
             log.report(fault, unreadable.any()[None].long(), find)
-        dtype = _id_dtype(preds, target, config.ignored)
+        dtype = id_dtype(preds, target, config.ignored)
         preds, target = (_one_void(ids.to(dtype), config) for ids in (preds, target))
         return preds[:, None].expand_as(target).contiguous(), target.contiguous()
 
-    pred_codes, target_codes, counts = _encoded(preds, target, config, channels)
+    if codes is None:
+        pred_codes, target_codes, counts = _encoded(preds, target, config, channels)
+    else:
+        classes = config.stored_classes
+        table = label_table(classes, {classes + 1: classes + 1})
+        pred_codes, target_codes, counts = kernels.encode_labels(
+            codes[0], codes[1].flatten(0, 1), classes, table, table
+        )
     if fault == Fault.PREDICTED_LABEL:
         log.report(fault, counts, find)
     else:

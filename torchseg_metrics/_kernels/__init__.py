@@ -9,6 +9,7 @@ Label maps are contiguous, and (N, H, W) or (N, D, H, W). With ``classes`` given
 
 from torchseg_metrics._kernels.paths import backend
 from torchseg_metrics._kernels.plain.blocks import block_shades, block_sums
+from torchseg_metrics._kernels.plain.components import connected_components
 from torchseg_metrics._kernels.plain.counts import class_counts, joint_counts
 from torchseg_metrics._kernels.plain.distances import edge_matches, element_distances, nearest_distances
 from torchseg_metrics._kernels.plain.edges import band_labels, edge_flags
@@ -16,10 +17,11 @@ from torchseg_metrics._kernels.plain.hog import gradient_counts, hog_difference
 from torchseg_metrics._kernels.plain.labels import (
     argmax_labels,
     encode_labels,
+    encode_segments,
     image_extents,
     threshold_labels,
 )
-from torchseg_metrics._kernels.plain.partitions import partition_sums
+from torchseg_metrics._kernels.plain.partitions import joint_cells, partition_sums
 from torchseg_metrics._kernels.plain.resizing import resized_argmax
 from torchseg_metrics._kernels.plain.segments import order_statistics, segment_totals, weighted_quantiles
 from torchseg_metrics._kernels.plain.surf import boundary_haar_sums, boundary_keypoints
@@ -33,13 +35,16 @@ __all__ = [
     "boundary_haar_sums",
     "boundary_keypoints",
     "class_counts",
+    "connected_components",
     "edge_flags",
     "edge_matches",
     "element_distances",
     "encode_labels",
+    "encode_segments",
     "gradient_counts",
     "hog_difference",
     "image_extents",
+    "joint_cells",
     "joint_counts",
     "nearest_distances",
     "order_statistics",

@@ -184,7 +184,8 @@ class Scorer:
         alike: dict[Config, list[Member]] = {}
         for member in dict.fromkeys(members):
             # Masks that another member checks to be binary are good region ids too.
-            binary = replace(member.config, any_ids=False) if member.config.any_ids else member.config
+            may_be_binary = member.config.any_ids and member.config.objects == "components"
+            binary = replace(member.config, any_ids=False) if may_be_binary else member.config
             alike.setdefault(binary if binary.validate_args and binary in configs else member.config, []).append(member)
         self._passes = [_Pass(own, config) for config, own in alike.items()]
         self._configs = sorted(alike, key=lambda config: config.groups is not None)

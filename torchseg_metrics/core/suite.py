@@ -83,6 +83,9 @@ class SuiteOptions(OtherOptions, total=False):
     """The options that the suite does not spell out."""
 
     area_weighted: bool
+    connectivity: int
+    inclusive: bool
+    match_iou: float
     pool: Pool
     relative: bool
     scale: int | Literal["auto"]
@@ -95,6 +98,9 @@ class DeclaredSuite(DeclaredState):
 
     pool: Pool | None = option(None, "For the members that have this option. None leaves each its own.")
     area_weighted: bool | None = option(None, "Likewise, for the surface measures.")
+    match_iou: float | None = option(None, "Likewise, for the measures of objects.")
+    inclusive: bool | None = option(None, "Likewise.")
+    connectivity: int | None = option(None, "Likewise.")
     relative: bool | None = option(None, "Likewise, for the block error and HOSUR.")
     scale: int | Literal["auto"] | None = option(None, "Likewise, for the block error and HOSUR.")
     tolerance: Any = option(None, "That of surface Dice.")

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-_EXTRA = {"PIL": "pillow"} | {name: name for name in ("tifffile", "imagecodecs", "nibabel", "scipy", "jinja2")}
+_EXTRA = {"PIL": "pillow"} | {name: name for name in ("tifffile", "imagecodecs", "nibabel", "jinja2")}
 
 if _missing := [package for module, package in _EXTRA.items() if find_spec(module) is None]:
     raise ModuleNotFoundError(

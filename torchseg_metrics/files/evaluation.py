@@ -26,6 +26,7 @@ from torchseg_metrics.files.reading import Source
 from torchseg_metrics.files.report import Report
 from torchseg_metrics.files.scoring import Scoring, checked_entries, report_of
 from torchseg_metrics.files.survey import Survey
+from torchseg_metrics.measures.object_table import matching_rule
 from torchseg_metrics.metrics import Measure
 from torchseg_metrics.protocols import PROTOCOLS
 
@@ -34,7 +35,7 @@ def evaluate(
     pred: str | Path,
     target: str | Path | Sequence[str | Path],
     *,
-    mode: Literal["binary", "classes", "regions"] | None = None,
+    mode: Literal["binary", "classes", "regions", "objects"] | None = None,
     protocol: str | None = None,
     ignore_index: IgnoreIndex = None,
     pred_prefix: str = "",
@@ -51,6 +52,10 @@ def evaluate(
     tolerance: float | Sequence[float] | None = None,
     area_weighted: bool | None = None,
     pool: Pool | None = None,
+    match_iou: float | None = None,
+    inclusive: bool | None = None,
+    connectivity: int | None = None,
+    list_objects: bool = False,
     scale: int | Literal["auto"] | None = None,
     device: str | torch.device = "auto",
     batch_size: int = 8,
@@ -62,7 +67,7 @@ def evaluate(
     Args:
         pred: A folder of masks, or one file.
         target: The same, or a list with one for each reference.
-        mode: Whether masks hold one object class, class ids or arbitrary region ids. By default the first.
+        mode: Whether masks hold one object class, class ids, region ids or instance ids. By default the first.
         protocol: A benchmark's name. It sets the mode, and whichever options are not given.
         ignore_index: The targets' stored value, or values, for pixels to skip.
         pred_prefix: The beginning of the predictions' names. Files without it are passed over, with a note.
@@ -79,6 +84,10 @@ def evaluate(
         tolerance: That of `surface_dice`, in the spacing's units: one number, or one for each class.
         area_weighted: For the surface measures.
         pool: For the measures that have this option.
+        match_iou: For the measures of objects.
+        inclusive: Likewise.
+        connectivity: Likewise.
+        list_objects: Fill in `Report.objects`.
         scale: That of the block error and HOSUR. By default 1 for the former, and "auto" for the latter.
         device: Where to score. By default, CUDA if there is any.
         batch_size: The most images to score at once.
@@ -97,6 +106,7 @@ def evaluate(
         "ignore_index": ignore_index,
     }
     scored |= {"tolerance": tolerance, "area_weighted": area_weighted, "pool": pool, "scale": scale}
+    scored |= {"match_iou": match_iou, "inclusive": inclusive, "connectivity": connectivity}
     options = {name: value for name, value in (scored | options).items() if value is not None}
     if protocol is not None:
         options, mode = _with_protocol(protocol, options), PROTOCOLS[protocol].mode  # type: ignore[assignment]
@@ -108,6 +118,8 @@ def evaluate(
     if unknown := [name for name in options if name not in own]:
         raise ValueError(f"mode={mode!r} has no option {unknown[0]}. Its own are {', '.join(own)}.")
     chosen = MODES[mode](ignored, **options)
+    if list_objects and chosen.partitions_only:
+        raise ValueError("Regions are not objects. For instance ids use `objects`.")
     steps = None if spacing is None or is_metadata(spacing) else np.asarray(spacing, float).squeeze().tolist()
     targets = [Path(target)] if isinstance(target, str | Path) else [Path(each) for each in target]
     if not targets:
@@ -125,7 +137,9 @@ def evaluate(
     geometry = Geometry(ignore_geometry, reverse_axes, is_volume=isinstance(steps, list) and len(steps) == 3)
     source = Source(pairs, chosen.pred_reader, chosen.target_reader, geometry, options.get("level"), unit_name(unit))
     batch_size = whole_number("batch_size", batch_size, least=1)
-    scoring = Scoring(chosen, entries, steps, shared, per_key, usable_device(device), batch_size)
+    scoring = Scoring(
+        chosen, entries, steps, shared, per_key, usable_device(device), batch_size, [] if list_objects else None
+    )
     survey = Survey(source, chosen, len(targets), has_spacing=steps is not None)
     with _progress_bar(len(pairs), progress) as show:
         suite = scoring.run(source, survey, show)
@@ -146,15 +160,17 @@ def evaluate(
         **survey.settings(steps),
         "device": str(scoring.device),
     }
+    rule = matching_rule(metric.measure for metric in suite._own().values())
     report = report_of(suite, chosen, settings, [pair.name for pair in pairs], notes + survey.notes())
-    report.draw = partial(draw, source, chosen, steps, scale or 1)
+    report.draw = partial(draw, source, chosen, steps, scale or 1, rule)
+    report.objects = scoring.objects
     return report
 
 
 def _with_protocol(name: str, given: dict[str, Any]) -> dict[str, Any]:
     options, protocol = protocol_arguments(name, given), PROTOCOLS[name]
     # Files say their own dimensions, and the binary reader knows 0/255 predictions and soft ones.
-    for option in {"spatial_dims", *["pred_map"] * (protocol.mode == "binary")} - given.keys():
+    for option in {"spatial_dims", "objects", *["pred_map"] * (protocol.mode == "binary")} - given.keys():
         options.pop(option, None)
     return options if protocol.colors is None else options | {"class_colors": protocol.colors}
 

@@ -14,6 +14,7 @@ from torchseg_metrics.files.runs import Runs, is_grey, used_indices
 
 NO_REGION = -(2**31)
 """Void among region ids, unless the user names another."""
+ONE_ID = ", with one id at most"
 
 
 class _IdReader(ABC):
@@ -59,6 +60,22 @@ class RegionReader(_IdReader):
             return runs.paint(_whole_numbers(raster.path, runs.values))
         # Stacked with a signed reference, uint64 would turn into floats.
         return raster.values.view(np.int64) if raster.values.dtype == np.uint64 else raster.values
+
+
+@dataclass
+class InstanceReader(RegionReader):
+    """Ids above 0 are objects; in a colour file, every colour but black."""
+
+    ignored: tuple[int, ...] = ()
+
+    def read(self, raster: Raster) -> Labels:
+        ids, kind = super().read(raster)
+        found = np.setdiff1d(Runs.of(ids).values, (0, self.void, *self.ignored))
+        if len(found) and found[0] < 0:
+            raise ValueError(
+                f"{raster.path} holds the id {found[0]}. The background is 0; for void pass --ignore-index."
+            )
+        return Labels(ids, kind + ONE_ID * (len(found) < 2))
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""What `binary`, `classes` and `regions` each mean: how folders are read, and what the measures are told."""
+"""What `binary`, `classes`, `regions` and `objects` each mean: how folders are read, and what the measures are told."""
 
 import math
 from collections import Counter
@@ -14,9 +14,15 @@ from torchseg_metrics._inputs.config import checked_classes, checked_threshold
 from torchseg_metrics._inputs.tables import Groups, checked_groups
 from torchseg_metrics.files.binary import VOID, BinaryReader
 from torchseg_metrics.files.id_maps import MapSource, read_id_map
-from torchseg_metrics.files.ids import NO_REGION, ClassReader, RegionReader
+from torchseg_metrics.files.ids import NO_REGION, ClassReader, InstanceReader, RegionReader
 from torchseg_metrics.files.legends import read_class_names, read_colours, read_regions
 from torchseg_metrics.files.reading import Reader
+
+_OBJECT_KEYS = (
+    *("object_f1", "object_precision", "object_recall", "object_ap", "panoptic_quality", "panoptic_sq"),
+    *("aggregated_jaccard_index", "adapted_rand_error", "object_tp", "object_fp", "object_fn", "object_splits"),
+    *("object_merges", "iou", "dice"),
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Mode:
         classes: The names of the classes, or of the groups that take their place.
         partitions_only: Whether ids have no meaning, so that only partition measures apply.
         ids: What files store for each class.
+        keys: The measures unless others are named, if not the default suite.
     """
 
     pred_reader: Reader
@@ -40,6 +47,7 @@ class Mode:
     classes: list[str] | None = None
     partitions_only: bool = False
     ids: Sequence[int] | None = None
+    keys: Sequence[str] | None = None
 
 
 def binary(
@@ -205,7 +213,12 @@ def regions(ignored: tuple[int, ...], *, level: float | None = None) -> Mode:
     return Mode(reader, reader, {"ignore_index": ignored}, {"level": level}, partitions_only=True)
 
 
-MODES: dict[str, Callable[..., Mode]] = {"binary": binary, "classes": classes, "regions": regions}
+def objects(ignored: tuple[int, ...]) -> Mode:
+    reader = InstanceReader(ignored[0] if ignored else NO_REGION, ignored)
+    return Mode(reader, reader, {"ignore_index": (reader.void, *ignored), "objects": "ids"}, keys=_OBJECT_KEYS)
+
+
+MODES: dict[str, Callable[..., Mode]] = {"binary": binary, "classes": classes, "regions": regions, "objects": objects}
 
 
 def _less_void(ids: list[int], void: tuple[int, ...]) -> list[int]:

@@ -1,8 +1,6 @@
-"""The result of an evaluation, and its JSON and CSV forms."""
+"""The result of an evaluation, and its JSON form."""
 
 import base64
-import csv
-import io
 import json
 import math
 import zlib
@@ -17,8 +15,9 @@ from torch import Tensor
 
 from torchseg_metrics.core.catalogue import default_ranking
 from torchseg_metrics.core.measure import RATIO
-from torchseg_metrics.files.output import check_destinations, finite, json_text, write_whole
+from torchseg_metrics.files.output import check_destinations, json_text, write_whole
 from torchseg_metrics.files.page import html_text
+from torchseg_metrics.files.spreadsheets import images_text, objects_text
 from torchseg_metrics.files.tallies import description, rebuilt
 from torchseg_metrics.metrics import MEASURES, Measure, Rows
 
@@ -71,6 +70,8 @@ class Report:
         arrays: The values that are no single number, such as a matrix, as nested lists.
         relative: For the block error and HOSUR, the value as a share of a blank prediction's.
         per_group: For a measure with groups of its own, such as `category_iou`, each one's value by name.
+        objects: With `list_objects`, the rows of `functional.object_table`, with names and each object's "volume".
+            They are not part of the JSON.
         draw: Gives the error picture of the image with a name. A loaded report has none.
     """
 
@@ -91,6 +92,7 @@ class Report:
     arrays: dict[str, list[Any]] = field(default_factory=dict, repr=False)
     relative: dict[str, float | None] = field(default_factory=dict, repr=False)
     per_group: dict[str, dict[str, float | None]] = field(default_factory=dict, repr=False)
+    objects: list[dict[str, Any]] | None = field(default=None, repr=False, compare=False)
     _instances: dict[str, Measure] = field(default_factory=dict, repr=False, compare=False)
 
     def _measure(self, key: str) -> Measure | None:
@@ -114,10 +116,15 @@ class Report:
         return sorted(scored, key=lambda item: item[1], reverse=not self.higher_is_better[by])[:k]
 
     def save(
-        self, *, json: str | Path | None = None, csv: str | Path | None = None, html: str | Path | None = None
+        self,
+        *,
+        json: str | Path | None = None,
+        csv: str | Path | None = None,
+        html: str | Path | None = None,
+        objects_csv: str | Path | None = None,
     ) -> None:
-        """Write the report in any of three forms. If one cannot be written, none is."""
-        forms = ((json, _json_text), (csv, _csv_text), (html, html_text))
+        """Write the report in any of its forms. If one cannot be written, none is."""
+        forms = ((json, _json_text), (csv, images_text), (html, html_text), (objects_csv, objects_text))
         wanted = [(Path(path), render) for path, render in forms if path is not None]
         check_destinations((path for path, _ in wanted), self.settings)
         write_whole({path: render(self) for path, render in wanted})
@@ -201,23 +208,3 @@ def _unpacked(text: str, shape: list[int]) -> Tensor:
     if not stream.eof:
         raise ValueError("its ratios are damaged")
     return torch.from_numpy(np.frombuffer(content, "<f8").astype(np.float64).reshape(shape))
-
-
-def _csv_text(report: Report) -> str:
-    header = ["name", *report.summary]
-    rows = [[_inert(image["name"]), *(image[key] for key in report.summary)] for image in report.images]
-    for key in report.per_class | report.per_group:
-        header += [f"{key}/{name}" for name in report.per_group.get(key) or report.classes or ()]
-        if (measure := report._measure(key)) is None:
-            raise ValueError(f"The classes' columns need the measure {key}: register it before writing the CSV.")
-        for row, values in zip(rows, finite(measure.class_values(report._tallies(key)).float().tolist()), strict=True):
-            row += values
-    text = io.StringIO()
-    # Quoted, because a spreadsheet may take a semicolon or a tab in a name for the start of a cell.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows([header, *rows])
-    return text.getvalue()
-
-
-def _inert(text: str) -> str:
-    """Spreadsheets run a cell that starts like a formula, unless an apostrophe comes first."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

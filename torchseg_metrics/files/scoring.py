@@ -1,7 +1,7 @@
 """From samples to a suite's state, and from that to a report."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchseg_metrics import __version__
-from torchseg_metrics._inputs import Config
+from torchseg_metrics._inputs import Config, Images, Reader
 from torchseg_metrics._inputs.checks import one_of
 from torchseg_metrics.core.catalogue import default_keys, shared_options
 from torchseg_metrics.core.measure import RATIO
@@ -22,6 +22,7 @@ from torchseg_metrics.files.report import Ratios, Report
 from torchseg_metrics.files.survey import Survey
 from torchseg_metrics.files.tallies import description
 from torchseg_metrics.measures._relative import CanBeRelative
+from torchseg_metrics.measures.object_table import matching_rule, table_of
 from torchseg_metrics.metrics import MEASURES, Measure, SegmentationMetric, SegmentationSuite
 from torchseg_metrics.protocols import PROTOCOLS
 
@@ -41,6 +42,8 @@ class Scoring:
     per_key: Mapping[str, Mapping[str, Any]] | None
     device: torch.device
     batch_size: int
+    objects: list[dict[str, Any]] | None = None
+    """Receives a row for each object, if it is a list."""
 
     def run(self, source: Source, survey: Survey, show: Callable[[int], None]) -> SegmentationSuite:
         batch: list[Sample] = []
@@ -73,7 +76,7 @@ class Scoring:
     def _suite(self, dims: int) -> SegmentationSuite:
         options = {**self.mode.inputs, "spatial_dims": dims, "spacing": self.spacing}
         config = Config(**options, any_ids=self.mode.partitions_only)
-        entries = self.entries or {key: key for key in default_keys(config)}
+        entries = self.entries or {key: key for key in self.mode.keys or default_keys(config)}
         per_key, measures, inputs = checked_per_key(self.per_key, entries), {}, {}
         taken = {
             name
@@ -108,9 +111,28 @@ class Scoring:
             targets.append(torch.from_numpy(stack).to(self.device))
         spacings = [sample.spacing for sample in batch if self.spacing is None and sample.spacing is not None]
         suite.update(preds, targets, ids=[sample.pair.name for sample in batch], spacing=spacings or None)
+        if self.objects is not None:
+            self.objects.extend(self._object_rows(suite, batch, preds, targets))
         for metric in suite._own().values():
             if _is_array(metric):
                 metric._sum_kept()
+
+    def _object_rows(
+        self, suite: SegmentationSuite, batch: list[Sample], preds: Images, targets: Images
+    ) -> Iterator[dict[str, Any]]:
+        dims = len(batch[0].shape)
+        rule = matching_rule(metric.measure for metric in suite._own().values()) or MEASURES["object_f1"]
+        config = Config(**self.mode.inputs, spatial_dims=dims, multi_reference=True)
+        table = table_of(Reader(preds, targets, None, config, at_once=True), rule)  # type: ignore[arg-type]
+        voxels = [float(np.prod(np.broadcast_to(self.spacing or sample.spacing or 1, dims))) for sample in batch]
+        for values in zip(*table.values(), strict=True):
+            row = dict(zip(table, values, strict=True))
+            name = "object" if self.mode.classes is None else self.mode.classes[row["class"]]
+            yield row | {
+                "image": batch[row["image"]].pair.name,
+                "class": name,
+                "volume": row["size"] * voxels[row["image"]],
+            }
 
 
 def _is_array(metric: SegmentationMetric) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from torchseg_metrics.files.ids import ONE_ID
 from torchseg_metrics.files.modes import Mode
 from torchseg_metrics.files.numbering import Numbering
 from torchseg_metrics.files.reading import Sample, Source
@@ -62,4 +63,11 @@ class Survey:
         }
 
     def notes(self) -> list[str]:
-        return [] if self._numbering is None else self._numbering.notes()
+        notes = [] if self._numbering is None else self._numbering.notes()
+        for side, kinds in zip(("prediction", "target"), self._kinds, strict=False):
+            if all(kind.endswith(ONE_ID) for kind in kinds):
+                notes.append(
+                    f"No {side} has two ids, so each is one object at most. If they are binary masks, use `binary "
+                    "--metrics object_f1`, which finds connected components."
+                )
+        return notes

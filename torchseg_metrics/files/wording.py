@@ -17,6 +17,8 @@ RELATIVE = "Relative is the value over that of a blank prediction: 0 is perfect,
 def number(value: float | None) -> str:
     if value is None:
         return "n/a"
+    if abs(value) >= 1000 and value == int(value):
+        return f"{value:.0f}"
     return format(value, ".1e" if 0 < abs(value) < 1e-4 else ".4f" if abs(value) < 10 else ".2f")
 
 

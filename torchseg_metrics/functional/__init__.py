@@ -12,6 +12,10 @@ from torchseg_metrics.measures.centerline import centerline_dice
 from torchseg_metrics.measures.confusion import confusion_matrix, kappa, matthews_correlation
 from torchseg_metrics.measures.contour import boundary_displacement_error, contour_f1
 from torchseg_metrics.measures.hosur import HosurOptions, hosur, hosur_parts
+from torchseg_metrics.measures.lesions import lesion_dice, lesion_hd95
+from torchseg_metrics.measures.object_overlap import adapted_rand_error, aggregated_jaccard_index, lesion_f1
+from torchseg_metrics.measures.object_table import object_table
+from torchseg_metrics.measures.objects import object_ap, object_f1, panoptic_quality
 from torchseg_metrics.measures.overlap import dice, empty_counts, iou, pixel_accuracy, volume_difference
 from torchseg_metrics.measures.partition import (
     global_consistency_error,
@@ -29,6 +33,8 @@ __all__ = [
     "BlockOptions",
     "HosurOptions",
     "InputOptions",
+    "adapted_rand_error",
+    "aggregated_jaccard_index",
     "average_surface_distance",
     "block_error",
     "block_error_map",
@@ -49,10 +55,17 @@ __all__ = [
     "hosur_parts",
     "iou",
     "kappa",
+    "lesion_dice",
+    "lesion_f1",
+    "lesion_hd95",
     "local_consistency_error",
     "matthews_correlation",
     "miss_rate",
+    "object_ap",
     "object_consistency_error",
+    "object_f1",
+    "object_table",
+    "panoptic_quality",
     "pixel_accuracy",
     "precision",
     "probabilistic_rand_index",

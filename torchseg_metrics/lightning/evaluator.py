@@ -22,6 +22,7 @@ from torchseg_metrics.lightning._ranks import Shard, from_all_ranks
 from torchseg_metrics.lightning._step import read_step
 from torchseg_metrics.lightning._worst import WorstImages
 from torchseg_metrics.measures.block import BlockMeasure
+from torchseg_metrics.measures.object_table import matching_rule
 from torchseg_metrics.metrics import ConfusionMatrix, SegmentationSuite
 from torchseg_metrics.plots import confusion_picture
 from torchseg_metrics.plots._panels import draw_scenes
@@ -147,6 +148,7 @@ class SegmentationEvaluator(Callback):
         self._config = min((metric.config for metric in (own[self._by], *own.values())), key=lambda r: r.any_ids)
         blocks = (metric.measure for metric in own.values() if isinstance(metric.measure, BlockMeasure))
         self._block = next(blocks, BlockMeasure())
+        self._matching = matching_rule(metric.measure for metric in own.values() if metric.config == self._config)
         self._class_names = metrics.class_names if class_names is None else class_names
         if self._class_names is not None and self._config.groups is None:
             classes = self._config.num_classes or len(self._class_names)
@@ -198,7 +200,7 @@ class SegmentationEvaluator(Callback):
         if self._by in scores:
             # The suite's reader has the winning classes already. It has checked the values, too.
             reader = readers.get(self._config) or Reader(preds, target, spacing, self._config, at_once=False)
-            worst.add(scores[self._by], names, partial(read_scenes, reader, image))
+            worst.add(scores[self._by], names, partial(read_scenes, reader, image, self._matching))
 
     def _finish(self, stage: Stage, trainer: Trainer, module: LightningModule) -> None:
         # A rank that got no batch from a loader still takes part in its sums.

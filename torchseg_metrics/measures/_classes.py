@@ -38,6 +38,11 @@ def _empty_scores(batch: Batch, one_empty: float | None, both_empty: float) -> T
     return torch.where(in_either, worst, both_empty)
 
 
+def checked_both_empty(score: float) -> float:
+    """That option of a similarity."""
+    return number("both_empty", score, "in [0, 1], or NaN", lambda x: not (x < 0 or x > 1))
+
+
 class CountsEmpty(Measure):
     """A class measure that gives a missed or invented class the worst score, and so counts them."""
 
@@ -63,8 +68,7 @@ class Similarity(CountsEmpty):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        score = number("both_empty", self.both_empty, "in [0, 1], or NaN", lambda x: not (x < 0 or x > 1))
-        self._keep(both_empty=score)
+        self._keep(both_empty=checked_both_empty(self.both_empty))
 
     @property
     def empty_scores(self) -> tuple[float, float]:

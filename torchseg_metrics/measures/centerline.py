@@ -14,6 +14,7 @@ from torchseg_metrics.core.measure import Rows
 from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetric
 from torchseg_metrics.core.scorer import score_images
 from torchseg_metrics.core.signatures import documented
+from torchseg_metrics.measures._boxes import box_around
 from torchseg_metrics.measures._classes import Similarity
 
 
@@ -21,9 +22,7 @@ def _share_on(mask: np.ndarray, other: np.ndarray) -> float:
     """How much of a mask's skeleton lies in another mask."""
     from skimage.morphology import skeletonize
 
-    axes = range(mask.ndim)
-    used = (np.flatnonzero(mask.any(axis=tuple(each for each in axes if each != axis))) for axis in axes)
-    box = tuple(slice(max(places[0] - 1, 0), places[-1] + 2) for places in used)
+    box = box_around(mask, 1)
     mask, other = np.ascontiguousarray(mask[box]), other[box]
     skeleton = skeletonize(mask).astype(bool)
     return float(other[skeleton if skeleton.any() else mask].mean())

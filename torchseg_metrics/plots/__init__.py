@@ -6,7 +6,7 @@ closing. Save it with `figure.savefig(path)`; a notebook shows it as a cell's re
 
 from torchseg_metrics.plots.bars import class_bars
 from torchseg_metrics.plots.confusion import confusion_picture
-from torchseg_metrics.plots.errors import comparison_picture, error_picture, error_rows, region_picture
+from torchseg_metrics.plots.errors import comparison_picture, error_picture, error_rows, object_picture, region_picture
 from torchseg_metrics.plots.features import hog_picture, keypoint_picture
 
 __all__ = [
@@ -17,5 +17,6 @@ __all__ = [
     "error_rows",
     "hog_picture",
     "keypoint_picture",
+    "object_picture",
     "region_picture",
 ]

@@ -14,8 +14,9 @@ from torchseg_metrics._inputs import Batch, Config
 from torchseg_metrics._inputs.checks import ClassNames, class_name_list
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics.measures.block import BlockMeasure
+from torchseg_metrics.measures.object_table import Status
 from torchseg_metrics.plots._pixels import coloured, packed, panel, runs, strips
-from torchseg_metrics.plots._scenes import Scenes
+from torchseg_metrics.plots._scenes import OUTLINE, Scenes
 from torchseg_metrics.plots._sheet import Legend, Row, sheet
 
 WHITE, DARK, RIGHT, VOID = (255, 255, 255), (45, 45, 50), (228, 228, 228), (150, 150, 150)
@@ -166,12 +167,36 @@ def _region_panels(batch: Batch) -> dict[str, Tensor]:
     }
 
 
+_OBJECT_LEGEND: Legend = [
+    ("matched", (165, 215, 175)),
+    ("missed", (40, 115, 215)),
+    ("invented", (240, 125, 20)),
+    ("missed and invented", (150, 70, 175)),
+]
+
+
+def _object_panel(objects: np.ndarray) -> Tensor:
+    matched, missed, invented, both = (colour for _, colour in _OBJECT_LEGEND)
+    table = np.full((2, OUTLINE, 2, OUTLINE, 3), WHITE)  # by the outline and the status of each side
+    table[:, Status.FORGIVEN] = VOID
+    table[:, Status.MATCHED] = table[..., Status.MATCHED, :] = matched
+    table[:, Status.INVENTED], table[..., Status.MISSED, :] = invented, missed
+    table[:, Status.INVENTED, :, Status.MISSED] = both
+    table[1] = table[1] * 2 // 3
+    table[:, :, 1] = table[:, :, 1] // 2
+    colours = packed(table).ravel()
+    return panel(
+        objects.shape[1:], lambda rows: coloured(objects[0, rows] * (2 * OUTLINE) + objects[1, rows], colours.take)
+    )
+
+
 def scene_row(scene: Scenes, title: str, config: Config, block: BlockMeasure) -> Row:
     """The panels of a batch of one on the CPU. Region ids get boundaries in place of errors."""
-    preds, target, photo = scene.unpadded()
+    preds, target, photo, objects = scene.unpadded()
     batch = Batch(preds, target, replace(config, spatial_dims=2, spacing=None))
     panels = {"Image": photo} if len(photo) else {}
     panels |= _region_panels(batch) if config.any_ids else _class_panels(batch, block)
+    panels |= {"Objects": _object_panel(objects.numpy())} if len(objects) else {}
     aspect, axis, index = scene.layout[0, 2:].tolist()
     where = f"slice {index:.0f} of axis {axis:.0f}" if axis >= 0 else ""
     return Row(list(panels.items()), ", ".join(filter(None, (title, where))), aspect)
@@ -188,7 +213,12 @@ def legends(scenes: Sequence[Scenes], config: Config, class_names: ClassNames | 
     void: Legend = [("void", VOID)] * any(_has_void(target.numpy(), config) for target in shown[1::2])
     if config.any_ids:
         return {"Boundary": _BOUNDARY_LEGEND + void}
-    return {"Errors": _error_legend(config) + void, "Classes": _class_legend(shown, config, class_names)}
+    objects = _OBJECT_LEGEND * bool(scenes[0].objects.shape[1])
+    return {
+        "Errors": _error_legend(config) + void,
+        "Objects": objects,
+        "Classes": _class_legend(shown, config, class_names),
+    }
 
 
 def draw_scenes(

@@ -12,6 +12,10 @@ from torchseg_metrics._inputs import Batch, Config, Images, Reader
 from torchseg_metrics._inputs.shapes import plain_tensor
 from torchseg_metrics._kernels.numbers import repeated
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
+from torchseg_metrics.measures._matching import Matched
+from torchseg_metrics.measures.object_table import status_maps
+
+OUTLINE = 8
 
 
 class Scenes(NamedTuple):
@@ -24,6 +28,8 @@ class Scenes(NamedTuple):
     """uint8 (N, 3, H, W), or with no channels if there are none."""
     layout: Tensor
     """(N, 5): height, width, a pixel's height over its width, and a volume's axis and slice (else -1)."""
+    objects: Tensor
+    """uint8 (N, 2, H, W): each side's `Status`, and OUTLINE; or with no channels if objects are not shown."""
 
     def take(self, places: Tensor | slice) -> "Scenes":
         return Scenes(*(part[places] for part in self))
@@ -32,9 +38,9 @@ class Scenes(NamedTuple):
         return Scenes(*(part.cpu() for part in self))
 
     def unpadded(self) -> list[Tensor]:
-        """The first image's (channels, H, W) prediction, target and photo. This reads its size from the device."""
+        """The first image's (channels, H, W) maps, photo and objects. This reads its size from the device."""
         height, width = map(int, self.layout[0, :2])
-        return [part[0, :, :height, :width].contiguous() for part in self[:3]]
+        return [part[0, :, :height, :width].contiguous() for part in (*self[:3], self.objects)]
 
 
 def joined(batches: Sequence[Scenes]) -> Scenes:
@@ -95,7 +101,19 @@ def _worst_slices(preds: Tensor, target: Tensor, axis: int, config: Config) -> T
     return (preds != target).reshape(*slices, -1).sum(dim=2).argmax(dim=1)
 
 
-def _scenes(batch: Batch, images: int, channels: int, photos: Tensor | None) -> Scenes:
+def _object_planes(batch: Batch, rule: Matched, axis: int, index: Tensor) -> Tensor:
+    """(P, 2, H, W), from objects that are matched whole."""
+    index = index.repeat_interleave(batch.pairs // len(index))
+    planes = []
+    for keys, status in status_maps(
+        batch, rule, lambda maps: maps if axis < 0 else _slices(maps[:, None], axis, index)[:, 0]
+    ):
+        is_edge = kernels.edge_flags(keys.contiguous(), keys.contiguous(), None)[0] & BETWEEN_LABELS
+        planes.append(status + OUTLINE * is_edge * (status > 0))
+    return torch.stack(planes, dim=1)
+
+
+def _scenes(batch: Batch, images: int, channels: int, photos: Any, rule: Matched | None) -> Scenes:
     config, device, size = batch.config, batch.device, list(batch.target.shape[1:])
     preds, target = (maps.view(images, -1, channels, *size) for maps in (batch.preds, batch.target))
     shown: Any = slice(None), 0
@@ -115,15 +133,20 @@ def _scenes(batch: Batch, images: int, channels: int, photos: Tensor | None) -> 
             photos = _slices(photos, axis, (2 * index + 1) * photos.shape[2 + axis] // (2 * size[axis]))
     down, across = (other for other in range(len(size)) if other != axis)
     height, width, axes = repeated((size[down], size[across], axis), images, steps.dtype, device).unbind(dim=1)
+    objects = torch.zeros_like(preds[:, :0], dtype=torch.uint8)
+    if rule is not None:
+        planes = _object_planes(batch, rule, axis, index).unflatten(0, (images, -1, channels))[shown]
+        objects = config.fill_unscored(planes.movedim(1, -1), 0).amax(dim=-1) if config.has_channels else planes[:, 0]
     return Scenes(
         preds,
         target,
         torch.zeros_like(preds[:, :0], dtype=torch.uint8) if photos is None else as_rgb(photos, preds.shape[-2:]),
         torch.stack([height, width, steps[:, down] / steps[:, across], axes, index.to(steps.dtype)], dim=1),
+        objects,
     )
 
 
-def read_scenes(reader: Reader, photos: Images | None) -> Iterator[Scenes]:
+def read_scenes(reader: Reader, photos: Images | None, rule: Matched | None = None) -> Iterator[Scenes]:
     """The scenes of a batch: all at once from tensors, and one by one from lists."""
     if not reader.images:
         return
@@ -133,6 +156,6 @@ def read_scenes(reader: Reader, photos: Images | None) -> Iterator[Scenes]:
         for place in range(reader.images):
             piece = slice(place, place + 1), slice(None), slice(None)
             batch = reader.batch(place) if len(reader.parts) > 1 else reader.batch(0, piece)
-            yield _scenes(batch, 1, reader.channels, None if photos is None else photos[place])  # type: ignore[arg-type]
+            yield _scenes(batch, 1, reader.channels, None if photos is None else photos[place], rule)
     else:
-        yield _scenes(reader.batch(0), reader.images, reader.channels, photos)  # type: ignore[arg-type]
+        yield _scenes(reader.batch(0), reader.images, reader.channels, photos, rule)

@@ -10,16 +10,24 @@ from torchseg_metrics._inputs import Config, Images, InputOptions, Reader, Spaci
 from torchseg_metrics._inputs.checks import ClassNames
 from torchseg_metrics.core.catalogue import MEASURES
 from torchseg_metrics.core.measure import input_config
+from torchseg_metrics.measures._matching import Matched
 from torchseg_metrics.measures.block import BlockMeasure, BlockOptions, block_error
+from torchseg_metrics.measures.objects import ObjectF1Measure
 from torchseg_metrics.plots._panels import draw_scenes, legends, scene_row
 from torchseg_metrics.plots._scenes import Scenes, read_scenes
 from torchseg_metrics.plots._sheet import MAX_ROWS, Row, sheet, shortened
 
 
 def _one_by_one(
-    preds: Images, target: Images, images: Images | None, spacing: Spacing | None, config: Config, titles: int | None
+    preds: Images,
+    target: Images,
+    images: Images | None,
+    spacing: Spacing | None,
+    config: Config,
+    titles: int | None,
+    rule: Matched | None = None,
 ) -> list[Scenes]:
-    batches = [batch.cpu() for batch in read_scenes(Reader(preds, target, spacing, config, at_once=True), images)]
+    batches = [batch.cpu() for batch in read_scenes(Reader(preds, target, spacing, config, at_once=True), images, rule)]
     scenes = [batch.take(slice(place, place + 1)) for batch in batches for place in range(len(batch.layout))]
     if titles is not None and titles != len(scenes):
         raise ValueError(
@@ -120,3 +128,25 @@ def region_picture(
     config = MEASURES["contour_f1"].config({**options, "spacing": None, "num_classes": None})
     scenes = _one_by_one(preds, target, image, options.get("spacing"), config, 1)
     return draw_scenes(scenes, [str(title or "")], config, BlockMeasure())
+
+
+def object_picture(
+    preds: Tensor,
+    target: Tensor,
+    *,
+    image: Tensor | None = None,
+    title: str | None = None,
+    class_names: ClassNames | None = None,
+    match_iou: float = 0.5,
+    inclusive: bool = False,
+    connectivity: int | None = None,
+    **options: Unpack[InputOptions],
+) -> Figure:
+    """`error_picture`, with one more panel: the matched, missed and invented objects, as for `object_f1`.
+
+    A volume's objects are matched whole, and then shown in one slice.
+    """
+    rule = ObjectF1Measure(match_iou=match_iou, inclusive=inclusive, connectivity=connectivity)
+    config = rule.config({**options, "spacing": None})
+    scenes = _one_by_one(preds, target, image, options.get("spacing"), config, 1, rule)
+    return draw_scenes(scenes, [str(title or "")], config, BlockMeasure(), class_names)

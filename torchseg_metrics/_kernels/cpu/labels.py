@@ -1,7 +1,7 @@
 """Compact label maps, and their extents."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -10,9 +10,9 @@ from torch import Tensor
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, pieces, rows_of, signed, volume_shape
 from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, prefetch, run_end, unequal
 from torchseg_metrics._kernels.cpu.scores import argmax_labels, threshold_labels
-from torchseg_metrics._kernels.plain.labels import code_dtype, label_table, looked_up, table_parts
+from torchseg_metrics._kernels.plain.labels import ANY_POSITIVE, code_dtype, label_table, looked_up, table_parts
 
-__all__ = ["argmax_labels", "encode_labels", "image_extents", "threshold_labels"]
+__all__ = ["argmax_labels", "encode_labels", "encode_segments", "image_extents", "threshold_labels"]
 
 Coder = Callable[[np.ndarray, np.ndarray], bool]
 """Writes the codes of some labels, with "no class" for a bad one. Says if there was such a one."""
@@ -43,6 +43,8 @@ def _code_of(label: int, classes: int, table: np.ndarray, small: np.ndarray) -> 
         low, high = (middle + 1, high) if table[middle] < label else (low, middle)
     if low <= count and table[low] == label:
         return table[low + count]
+    if table[0] == ANY_POSITIVE and label > 0:
+        return 1
     return label if 0 <= label < table[0] else classes
 
 
@@ -68,14 +70,19 @@ def _translate(labels: np.ndarray, classes: int, table: np.ndarray, small: np.nd
 
 
 @lru_cache(maxsize=256)
+def _arrays(classes: int, table: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """A table, and the codes of the small labels."""
+    return np.array(table, np.int64), looked_up(torch.arange(_SMALL_LABELS, device="cpu"), classes, table).int().numpy()
+
+
+@lru_cache(maxsize=256)
 def _coder(classes: int, table: tuple[int, ...]) -> Coder:
     kept, listed, their_codes = table_parts(table)
     if kept == classes and their_codes in ((), (classes + 1,)):
         rule = classes, bool(listed), sum(listed)
         return lambda labels, codes: _narrow(labels, *rule, codes)
-    small = looked_up(torch.arange(_SMALL_LABELS, device="cpu"), classes, table).int().numpy()
-    whole = np.array(table, np.int64)
-    return lambda labels, codes: _translate(labels, classes, whole, small, codes)
+    arrays = _arrays(classes, table)
+    return lambda labels, codes: _translate(labels, classes, *arrays, codes)
 
 
 @kernel
@@ -127,6 +134,58 @@ def encode_labels(
         torch.from_numpy(target_codes.reshape(shape)),
         torch.from_numpy(faults),
     )
+
+
+@kernel
+def _code_pairs(
+    pairs: np.ndarray, table: np.ndarray, small: np.ndarray, factors: np.ndarray, codes: np.ndarray, keys: np.ndarray
+) -> bool:
+    """From interleaved labels and instances. Says whether the keys' dtype holds them all."""
+    fits, code, key = True, 0, 0
+    for start in range(0, len(pairs), LANES):
+        prefetch(pairs, start)
+        count, first = min(LANES, len(pairs) - start), np.uint64(start // 2)
+        if start and count == LANES and not unequal(pairs, start, start - 2, LANES):
+            for lane in range(np.uint64(LANES // 2)):
+                codes[first + lane] = code
+            for lane in range(np.uint64(LANES // 2)):
+                keys[first + lane] = key
+            continue
+        for pixel in range(first, first + np.uint64(count // 2)):
+            code = _code_of(signed(pairs[pixel + pixel]), len(factors) - 2, table, small)
+            key = signed(pairs[pixel + pixel + np.uint64(1)]) * factors[np.uint64(code)] + code
+            codes[pixel], keys[pixel] = code, key
+            fits &= keys[pixel] == key
+    return fits
+
+
+def encode_segments(
+    labels: Tensor, instances: Tensor, classes: int, table: Sequence[int], stuff: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    pairs = (
+        labels.as_strided((*labels.shape, 2), (*labels.stride(), 1))
+        if instances.data_ptr() == labels.data_ptr() + labels.itemsize
+        else labels
+    )
+    flat = (
+        (pairs if pairs is not labels and pairs.is_contiguous() else torch.stack([labels, instances], dim=-1))
+        .numpy()
+        .ravel()
+    )
+    factors, codes = np.full(classes + 2, classes + 2), np.empty(labels.numel(), _NUMPY_CODES[code_dtype(classes)])
+    factors[[*stuff, classes, classes + 1]] = 0
+
+    def task(keys: np.ndarray, piece: tuple[int, slice]) -> bool:
+        span = piece[1]
+        return _code_pairs(
+            flat[2 * span.start : 2 * span.stop], *_arrays(classes, tuple(table)), factors, codes[span], keys[span]
+        )
+
+    for dtype in (np.int32, np.int64):
+        keys = np.empty(len(codes), dtype)
+        if all(in_parallel(partial(task, keys), pieces(1, len(codes)), len(flat))):
+            break
+    return torch.from_numpy(codes.reshape(labels.shape)), torch.from_numpy(keys.reshape(labels.shape))
 
 
 @kernel

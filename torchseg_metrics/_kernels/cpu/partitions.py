@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchseg_metrics._kernels import partition_rule
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, rows_of, signed
-from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit, prefetch
 
 _FIRST_TABLE_BITS = 11
 _PRED_MULTIPLIER, _PAIR_MULTIPLIER = np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x9E3779B97F4A7C15)
@@ -94,3 +94,74 @@ def partition_sums(
 
     in_parallel(task, range(len(actual)), actual.nbytes // 4)
     return torch.from_numpy(sums)
+
+
+@inlined
+def _slot(table: np.ndarray, bits: int, key: int, keys: np.ndarray) -> int:
+    """Where a table has, or would have, 1 more than the cell with this key. Near keys get near slots."""
+    wrap = np.uint64(len(table) - 1)
+    slot = (np.uint64(key) + ((np.uint64(key) >> np.uint64(bits)) * _PAIR_MULTIPLIER >> np.uint64(32))) & wrap
+    while table[slot] and keys[np.uint64(table[slot] - 1)] != key:
+        slot = (slot + (np.uint64(key) * _PRED_MULTIPLIER >> np.uint64(32) | np.uint64(1))) & wrap
+    return slot  # type: ignore[return-value]
+
+
+@kernel
+def _list_cells(
+    preds: np.ndarray, target: np.ndarray, bits: int, tables: np.ndarray, keys: np.ndarray, cells: np.ndarray
+) -> int:
+    """How many cells there are, or -1 if they need more room. Only one that leads no region is looked up as a pair."""
+    first, count = signed(0), signed(0)
+    for start in range(0, len(target), LANES):
+        prefetch(preds, start)
+        prefetch(target, start)
+        ends = last_of_runs(preds, start, len(target)) | last_of_runs(target, start, len(target))
+        while ends:
+            end, ends = start + lowest_bit(ends) + 1, ends & (ends - 1)
+            if count == cells.shape[1]:
+                return -1
+            new, predicted, actual = np.uint64(count), signed(preds[np.uint64(first)]), signed(target[np.uint64(first)])
+            ours, theirs = _slot(tables[0], bits, predicted, keys[0]), _slot(tables[1], bits, actual, keys[1])
+            if not tables[0, ours]:
+                tables[0, ours], keys[0, new] = count + 1, predicted
+            if not tables[1, theirs]:
+                tables[1, theirs], keys[1, new] = count + 1, actual
+            a, b = signed(tables[0, ours]) - 1, signed(tables[1, theirs]) - 1
+            cell = max(a, b)
+            if cell < count and (cells[2, np.uint64(cell)] != a or cells[3, np.uint64(cell)] != b):
+                pair = _slot(tables[2], bits, a << 32 | b, keys[2])
+                if not tables[2, pair]:
+                    tables[2, pair], keys[2, new] = count + 1, a << 32 | b
+                cell = signed(tables[2, pair]) - 1
+            if cell == count:
+                cells[0, new], cells[1, new], cells[2, new], cells[3, new], count = 0, first, a, b, count + 1
+            cells[0, np.uint64(cell)] += end - first
+            first = end
+    return count
+
+
+def joint_cells(preds: Tensor, target: Tensor) -> Tensor:
+    predicted, actual = rows_of(preds), rows_of(target)
+    pixels = actual.shape[1]
+
+    def task(image: int) -> np.ndarray:
+        for room in (2**11, 2**16, pixels):
+            room, bits = min(room, pixels), (min(room, pixels) * 3 // 2).bit_length()
+            tables, keys, cells = (
+                np.zeros((3, 2**bits), np.int32),
+                np.empty((3, room), np.int64),
+                np.empty((4, room), np.int32),
+            )
+            if (count := _list_cells(predicted[image], actual[image], bits, tables, keys, cells)) >= 0:
+                break
+        return cells[:, :count]
+
+    found = in_parallel(task, range(len(actual)), actual.nbytes // 4)
+    counts = [cells.shape[1] for cells in found]
+    joined, start = np.empty((4, sum(counts)), np.int32), 0
+    for image, (cells, count) in enumerate(zip(found, counts, strict=True)):
+        np.add(
+            cells, np.array([[0], [image * pixels], [start], [start]], np.int32), out=joined[:, start : start + count]
+        )
+        start += count
+    return torch.from_numpy(joined)

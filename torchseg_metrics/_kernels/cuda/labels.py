@@ -19,9 +19,9 @@ from torchseg_metrics._kernels.cuda.launch import (
     split_program,
 )
 from torchseg_metrics._kernels.numbers import constant
-from torchseg_metrics._kernels.plain.labels import argmax_dtype, code_dtype, table_parts
+from torchseg_metrics._kernels.plain.labels import ANY_POSITIVE, argmax_dtype, code_dtype, table_parts
 
-_RUN = tl.constexpr(1024)
+_RUN, _ANY_POSITIVE = tl.constexpr(1024), tl.constexpr(ANY_POSITIVE)
 _EXTENT_ROWS, _EXTENT_COLUMNS = tl.constexpr(32), tl.constexpr(128)
 
 
@@ -216,8 +216,8 @@ def _looked_up(
     """int32 codes. A ``rule`` is a table's ``kept``, its length, and its first label and code."""
     kept, count, label, code = rule
     labels = labels.to(tl.int64)
-    # Unsigned, a negative label is a large one.
-    found = tl.where(labels.to(tl.uint64) < kept.to(tl.uint64), labels.to(tl.int32), classes)
+    found = tl.where(kept == _ANY_POSITIVE, (labels > 0).to(tl.int32), labels.to(tl.int32))
+    found = tl.where((labels >= 0) & ((labels < kept) | (kept == _ANY_POSITIVE)), found, classes)
     if SEARCH:
         place, left = tl.zeros([_RUN], tl.int32), count
         while left > 1:

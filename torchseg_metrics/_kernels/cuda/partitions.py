@@ -79,11 +79,15 @@ def _count_pairs(
     slots: tl.int32,
     has_void: tl.int32,
     void: tl.int64,
+    FIRSTS: tl.constexpr,
 ) -> None:
-    """List each pair of labels as a pixel and a slot. A run from a up to b adds -a and b to its slot's count."""
+    """List each pair of labels as a pixel and a slot. A run from a up to b adds -a and b to its slot's count.
+
+    With ``FIRSTS``, a third row of the table has how far each pair's first pixel is from the end.
+    """
     image, tile = split_program(tl.cdiv(pixels, _PIXELS))
     maps = preds + image * pixels, target + image * pixels
-    table, cells = tables + 2 * image * slots, cells + 2 * image * room
+    table, cells = tables + (2 + FIRSTS) * image * slots, cells + 2 * image * room
     pixel = tile * _PIXELS + tl.arange(0, _PIXELS)
     inside = pixel < pixels
     opens = _differs(maps, pixel, -1, inside, inside & (pixel > 0))
@@ -93,6 +97,8 @@ def _count_pairs(
         slot, holder = _find(table, slots, maps, cells, pixel, asked, False)
         amount = tl.where(closes, pixel + 1, 0) - tl.where(opens, pixel, 0)
         tl.atomic_add(table + slots + slot, amount, asked, sem="relaxed")
+        if FIRSTS:
+            tl.atomic_max(table + slots + slots + slot, pixels - pixel, asked & opens, sem="relaxed")
         is_new = asked & (holder == pixel)
         cell = tl.atomic_add(used + image + 0 * pixel, 1, is_new, sem="relaxed")
         tl.store(cells + cell, pixel, is_new)
@@ -213,7 +219,20 @@ def partition_sums(
     cells, (pair_tables,) = target.new_empty(images, 2, room, dtype=torch.int32), zeros(2 * slots)
     sums, tables, sizes, used = zeros(2 * _SUMS.value, 2 * slots, 2 * room, 1)
     tiles = images * ceil_div(pixels, _PIXELS.value)
-    launch(_count_pairs, tiles, *maps, pair_tables, cells, used, pixels, room, slots, int(void is not None), void or 0)
+    launch(
+        _count_pairs,
+        tiles,
+        *maps,
+        pair_tables,
+        cells,
+        used,
+        pixels,
+        room,
+        slots,
+        int(void is not None),
+        void or 0,
+        FIRSTS=0,
+    )
     layout = *maps, cells, tables, pixels, room, slots, used, programs, sizes
     launch(_size_regions, images * programs, *layout, pair_tables)
     del pair_tables  # Its memory serves what follows.
@@ -223,3 +242,53 @@ def partition_sums(
     for is_last in (False, True):
         launch(_visit_cells, images * programs, *layout, *results, SUM=is_last)
     return sums.clone()  # A view would keep the tables allocated.
+
+
+@kernel
+def _write_cells(
+    preds: Pointer,
+    target: Pointer,
+    cells: Pointer,
+    tables: Pointer,
+    pixels: tl.int32,
+    slots: tl.int32,
+    used: Pointer,
+    pair_tables: Pointer,
+    rows: Pointer,
+    row_length: tl.int64,
+) -> None:
+    image, tile = split_program(tl.cdiv(pixels, _PIXELS))
+    cell, start = tile * _PIXELS + tl.arange(0, _PIXELS), (image * pixels).to(tl.int32)
+    count, first, pred, true = cell * 0, cell, cell, cell
+    if tile * _PIXELS < tl.load(used + image):
+        inside = cell < tl.load(used + image)
+        counts = (
+            pair_tables + (3 * image + 1) * slots + tl.load(cells + (2 * image + 1) * pixels + cell, inside, other=0)
+        )
+        count, first = (
+            tl.load(counts, inside, other=0),
+            tl.where(inside, pixels - tl.load(counts + slots, inside), cell),
+        )
+        regions, _ = _regions((preds, target, cells, tables, pixels, pixels, slots), image, cell, inside)
+        pred, true = (
+            (regions[0] - 2 * image * pixels).to(tl.int32),
+            (regions[1] - (2 * image + 1) * pixels).to(tl.int32),
+        )
+    rows += image * pixels + cell
+    tl.store(rows, count, cell < pixels)
+    tl.store(rows + row_length, start + first, cell < pixels)
+    tl.store(rows + 2 * row_length, start + pred, cell < pixels)
+    tl.store(rows + 3 * row_length, start + true, cell < pixels)
+
+
+def joint_cells(preds: Tensor, target: Tensor) -> Tensor:
+    """A cell for every pixel."""
+    images, pixels = len(target), target.shape[1:].numel()
+    slots, tiles = min(pixels + pixels // 4 + 1, _MAX_SLOTS), images * ceil_div(pixels, _PIXELS.value)
+    maps, cells = (preds.contiguous(), target.contiguous()), target.new_empty(images, 2, pixels, dtype=torch.int32)
+    lengths = [3 * images * slots, 2 * images * slots, images]
+    pair_tables, tables, used = target.new_zeros(sum(lengths), dtype=torch.int32).split(lengths)
+    rows = target.new_empty(4, images * pixels, dtype=torch.int32)
+    launch(_count_pairs, tiles, *maps, pair_tables, cells, used, pixels, pixels, slots, 0, 0, FIRSTS=1)
+    launch(_write_cells, tiles, *maps, cells, tables, pixels, slots, used, pair_tables, rows, rows.shape[1])
+    return rows

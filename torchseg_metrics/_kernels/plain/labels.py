@@ -8,6 +8,8 @@ from torch import Tensor
 from torchseg_metrics._kernels.dispatch import primitive
 from torchseg_metrics._kernels.numbers import constant
 
+ANY_POSITIVE = -1
+
 
 def code_dtype(classes: int) -> torch.dtype:
     """The dtype that holds every class, "no class" and void."""
@@ -45,7 +47,10 @@ def threshold_labels(scores: Tensor, cut: float, probabilities: bool, unreadable
 
 
 def label_table(kept: int, codes: Mapping[int, int]) -> tuple[int, ...]:
-    """How to read labels: by their ``codes`` or else, from 0 to below ``kept``, as they are. Any other is bad."""
+    """How to read labels: by their ``codes`` or else, from 0 to below ``kept``, as they are. Any other is bad.
+
+    With ``ANY_POSITIVE`` as ``kept``, 0 stays, and every label above it is 1.
+    """
     labels = sorted(codes)
     return kept, *labels, *map(codes.__getitem__, labels)
 
@@ -58,7 +63,10 @@ def table_parts(table: Sequence[int]) -> tuple[int, Sequence[int], Sequence[int]
 def looked_up(labels: Tensor, classes: int, table: Sequence[int]) -> Tensor:
     """int64 codes by a ``label_table``, with ``classes`` for a bad label."""
     labels, (kept, listed, codes) = labels.long(), table_parts(table)
-    found = labels.where((labels >= 0) & (labels < kept), classes)
+    if kept == ANY_POSITIVE:
+        found = labels.clamp(max=1).where(labels >= 0, classes)
+    else:
+        found = labels.where((labels >= 0) & (labels < kept), classes)
     if len(listed) < 2:
         return found.masked_fill(labels == listed[0], codes[0]) if listed else found
     known, their_codes = constant(table[1:], torch.int64, labels.device).view(2, -1)
@@ -94,3 +102,17 @@ def image_extents(target: Tensor, void: int) -> Tensor:
         used = valid.movedim(axis, 1).flatten(2).any(dim=2)
         extents.append((used * torch.arange(1, target.shape[axis] + 1, device=target.device)).amax(dim=1))
     return torch.stack(extents, dim=1)
+
+
+@primitive
+def encode_segments(
+    labels: Tensor, instances: Tensor, classes: int, table: Sequence[int], stuff: Sequence[int]
+) -> tuple[Tensor, Tensor]:
+    """The ``looked_up`` codes of one side's labels, and int32 or int64 keys: ``instance * (classes + 2) + code``.
+
+    The instance counts as 0 for the codes in ``stuff``, and for those that are no class.
+    """
+    codes = looked_up(labels, classes, table)
+    has_instances = [code < classes and code not in stuff for code in range(classes + 2)]
+    keys = instances.long() * constant(has_instances, torch.bool, labels.device)[codes]
+    return codes.to(code_dtype(classes)).contiguous(), keys.mul_(classes + 2).add_(codes).contiguous()

@@ -53,3 +53,31 @@ def partition_sums(
     best = over_regions(region_iou(n, *sizes.split(1, dim=1)), "amax")[:, 1]
     pairs = (values.unbind(dim=1) for values in (sizes, (sizes / n.clamp(min=1)).log(), widen(objects), met))
     return torch.stack([term.sum(dim=1) for term in cell_terms(n[:, 0], *pairs, best)], dim=1)  # type: ignore[call-arg]
+
+
+@primitive
+def joint_cells(preds: Tensor, target: Tensor) -> Tensor:
+    """int32 (4, M): a cell for each pair of uint8, int32 or int64 labels that share a pixel of an image, in any order.
+
+    The rows are its pixels; the first of them, as a flat index into the batch; and for its predicted and its true
+    region the one cell that stands for it. Unused cells have no pixels, and their own index in the other rows.
+    """
+    places = torch.arange(target.numel(), device=target.device)
+    image = places // target.shape[1:].numel()
+
+    def numbered(major: Tensor, minor: Tensor) -> Tensor:
+        return (major * len(places) + minor.flatten().unique(return_inverse=True)[1]).unique(return_inverse=True)[1]
+
+    def least(values: Tensor, owners: Tensor) -> Tensor:
+        return torch.full_like(places, len(places)).scatter_reduce(0, owners, values, "amin")
+
+    regions = numbered(image, preds), numbered(image, target)
+    cell = numbered(regions[0], regions[1])
+    pixels = cell.bincount()
+    first = least(places, cell)[: len(pixels)]
+    return torch.stack([pixels, first, *(least(cell, own)[own[first]] for own in regions)]).int()
+
+
+@torch.library.register_fake("torchseg_metrics::joint_cells")
+def _joint_cells_shape(preds: Tensor, target: Tensor) -> Tensor:
+    return target.new_empty(4, target.numel(), dtype=torch.int32)
