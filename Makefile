@@ -4,7 +4,7 @@ READY ?= .venv/ready
 # The GPU targets install nothing: without .venv they use the machine's own Python and torch.
 GPU_PYTHON ?= $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
 # Their own pins would hold NumPy and other packages back. What they need is in the dev extra.
-PINNING_PEERS = cityscapesscripts panoptica
+PINNING_PEERS = cityscapesscripts panoptica pysodmetrics
 
 .PHONY: demo test test-gpu lint docs bench bench-gpu cuda
 

@@ -7,6 +7,7 @@ nav:
   - index.md
   - measures.md
   - objects.md
+  - soft-maps.md
   - inputs.md
   - training.md
   - command-line.md

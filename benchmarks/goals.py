@@ -9,6 +9,7 @@ from typing import NamedTuple
 from benchmarks import ours, peers
 from benchmarks.measuring import Call, figure, peak_bytes, print_table, seconds, threads
 from benchmarks.workloads import Workload, load
+from torchseg_metrics.protocols import PROTOCOLS
 
 Prepare = Callable[[Workload], Call]
 
@@ -41,6 +42,10 @@ def usual(base: str, key: str = "suite") -> Side:
     return side(f"{key} on {base}", lambda workload: ours.update(key, load(base, workload.target.device.type)))
 
 
+def pysodmetrics(*names: str) -> Side:
+    return side("PySODMetrics", partial(peers.pysodmetrics, names=names))
+
+
 def time_limit(name: str, milliseconds: float) -> Side:
     """Stands in for a call that takes so long for each image."""
     return side(f"{milliseconds} ms {name}", lambda workload: milliseconds * len(workload.target) / 1000)
@@ -59,6 +64,7 @@ EVERY_PIXEL = our("hosur", ", scale 1", scale=1)  # as its peer reads
 LOGITS = ("logits float32", "logits bfloat16")
 BY_AREA = side("hd95 and surface_dice, by area", partial(ours.together, ["hd95", "surface_dice"], area_weighted=True))
 ENLARGED = side("interpolate and argmax", peers.enlarged_argmax)
+SOFT_KEYS = [key for key in PROTOCOLS["sod"].metrics if key != "weighted_f"]
 MAPPED = [
     (side("cityscapes", partial(ours.protocol, "cityscapes")), "label ids"),
     (our("iou", ", mapped"), "label ids"),
@@ -109,6 +115,13 @@ GOALS = {
             30,
         ),
         Goal(our("object_f1"), "uint8 noise", usual("uint8", "object_f1"), 1 / 20),
+        Goal(
+            side("sod, less weighted_f", partial(ours.together, SOFT_KEYS, stretch=True)),
+            "soft",
+            pysodmetrics("MAE", "Fmeasure", "Emeasure", "Smeasure"),
+            10,
+        ),
+        Goal(our("weighted_f", stretch=True), "soft", pysodmetrics("WeightedFmeasure"), 3),
         Goal(ANY_IDS, "street", VOI, 8),
         *(
             Goal(our("hd95"), name, FASTEST_HD95, ratio)

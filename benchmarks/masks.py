@@ -130,6 +130,25 @@ def nuclei() -> tuple[list[Tensor], list[Tensor]]:
     return list(preds), list(target)
 
 
+def soft(count: int) -> tuple[Tensor, Tensor]:
+    """352x352 float32 probabilities, and bool targets."""
+    if not REAL:
+        fields = torch.stack([_smooth((352, 352), 4, n) + _smooth((352, 352), 30, n) / 8 for n in range(count)])
+        return (8 * fields - 5).sigmoid().roll(3, 1), fields > 0.6
+    from PIL import Image
+
+    def read(path: Path) -> Tensor:
+        shades = torch.from_numpy(np.atleast_3d(Image.open(path))[..., 0].astype(np.float32))
+        return interpolate(shades[None, None] / (65535 if shades.max() > 255 else 255), (352, 352), mode="bilinear")[
+            0, 0
+        ]
+
+    preds = sorted(DATA.glob("sod_*/pred/*.png"))
+    preds = [preds[n % len(preds)] for n in range(count)]
+    targets = [path.parents[1] / "gt" / (path.name if "pysod" in path.parts[-3] else "0021.png") for path in preds]
+    return torch.stack(list(map(read, preds))).clamp(0, 1), torch.stack(list(map(read, targets))) > 0.5
+
+
 def _volumes(folder: str, name: str) -> Iterator[Tensor]:
     import nibabel
 

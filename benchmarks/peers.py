@@ -1,6 +1,7 @@
 """The other libraries' calls. Each takes a workload, prepares what it can untimed, and returns the call."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -197,6 +198,16 @@ def lesion_loop(workload: Workload) -> Call:
 
     volumes = [side[0].cpu().numpy() for side in workload.tensors]
     return lambda: [region(*(np.isin(side, members) for side in volumes)) for members in ((1, 2, 3), (1, 3), (3,))]
+
+
+def pysodmetrics(workload: Workload, names: tuple[str, ...]) -> Call:
+    """From 8-bit maps, which it stretches."""
+    import py_sod_metrics
+
+    with warnings.catch_warnings(action="ignore"):
+        measures = [getattr(py_sod_metrics, name)() for name in names]
+    pairs = list(zip(*((side * 255).byte().cpu().numpy() for side in workload.tensors), strict=True))
+    return lambda: [measure.step(*pair) for pair in pairs for measure in measures]
 
 
 def deeplab_forward(workload: Workload) -> Call:

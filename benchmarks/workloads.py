@@ -152,6 +152,7 @@ USUAL = BASES | {
     "instances": lambda _: Workload(*masks.instances(), {"objects": "ids"}),
     "nuclei": lambda _: Workload(*masks.nuclei(), {"objects": "ids"}),
     "panoptic": _panoptic,
+    "soft": lambda scale: Workload(*masks.soft(16 * scale), {}),
     "tumours": lambda _: Workload(*masks.tumours(), {"num_classes": 4, "spatial_dims": 3, "spacing": (1.0, 1.0, 1.0)}),
 }
 UNUSUAL: dict[str, Callable[[int], Workload]] = {

@@ -170,6 +170,24 @@ def test_segments(step):
         agree(kernels.encode_segments, *view.unbind(dim=-1), 4, label_table(4, {5: 5}), [1], check_dtype=False)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_soft_maps(case, dtype):
+    preds, target, classes, _ = case
+    target = (target % 2).masked_fill(target > classes, 3).byte().flatten(1, -2)
+    scores = (torch.randint(256, target.shape).to(dtype) / 255 * (preds.view_as(target) == 1)).masked_fill(
+        target == 3, torch.nan
+    )
+    agree(kernels.score_ranges, scores, target)
+    agree(kernels.score_histograms, scores, target)
+    agree(
+        kernels.quadrant_moments,
+        scores,
+        target,
+        torch.tensor([[1, 1], target.shape[1:], [side // 2 + 1 for side in target.shape[1:]]]),
+    )
+    agree(kernels.nearest_objects, target)
+
+
 def test_a_joint_table_outgrows_its_first_size():
     ids = torch.arange(90_000).view(1, 300, 300)
     agree(kernels.partition_sums, ids, ids.flip(1) // 2, None, None, 0, rtol=1e-11)  # sums of 90,000 terms

@@ -41,15 +41,14 @@ def _cases() -> dict[str, _Case]:
     preds, target, void = sample_labels(_SIZES[0], 7)
     voxels = sample_labels(_SIZES[1], 4)
     logits, labels = one_hot(preds, 7).movedim(-1, 1).contiguous().bfloat16(), target.masked_fill(void, 255)
+    noise, soft = torch.Generator().manual_seed(0), ["max_f", "s_measure", "weighted_f"]
     partitions = [key for key in DEFAULT_KEYS if MEASURES[key].reads == "ids"]
     return {
         "logits": _Case(logits, labels, {"num_classes": 7, "ignore_index": 255}),
         "binary": _Case((preds % 2) * 0.6 + 0.2, target % 2, {"scale": 2}),
         "volume": _Case(*voxels[:2], {"num_classes": 4, "spatial_dims": 3, "spacing": (2.5, 0.7, 0.7)}),
         "groups": _Case(
-            (logits + torch.rand(logits.shape, generator=torch.Generator().manual_seed(0), device="cpu").double() / 4)[
-                ..., ::2, ::3
-            ],
+            (logits + torch.rand(logits.shape, generator=noise, device="cpu").double() / 4)[..., ::2, ::3],
             target * 10,
             {
                 "metrics": ["iou", "hd95", "surface_dice"],
@@ -61,6 +60,11 @@ def _cases() -> dict[str, _Case]:
         ),
         "objects": _Case(
             logits, labels, {"metrics": ["panoptic_quality", "lesion_f1"], "num_classes": 7, "ignore_index": 255}
+        ),
+        "soft": _Case(
+            torch.rand(preds.shape, generator=noise, device="cpu") / 2 + preds % 2 / 4,
+            target % 2,
+            {"metrics": soft, "stretch": True},
         ),
         "any ids": _Case(preds << 40, -target, {"metrics": partitions}),
     }

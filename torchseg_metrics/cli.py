@@ -119,6 +119,10 @@ def binary(
         float,
         _option("Reading", "A prediction is object above this share of full scale.", metavar="P", show_default=True),
     ] = 0.5,
+    target_threshold: Annotated[
+        float | None, _option("Reading", "The same for soft targets. By default 0.5.", metavar="P")
+    ] = None,
+    stretch: Annotated[bool, _option("Scoring", "Scale each soft map to the range 0 to 1.", "--stretch")] = False,
     ignore_index: IgnoreIndex = None,
     from_logits: Annotated[bool, _option("Reading", "The predictions are logits.", "--from-logits")] = False,
     nonzero: Annotated[bool, _option("Reading", "Every value but 0 is object.", "--nonzero")] = False,

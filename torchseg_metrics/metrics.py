@@ -10,6 +10,7 @@ from torchseg_metrics.measures.boundary import BoundaryF1, BoundaryIoU
 from torchseg_metrics.measures.centerline import CenterlineDice
 from torchseg_metrics.measures.confusion import ConfusionMatrix, Kappa, MatthewsCorrelation
 from torchseg_metrics.measures.contour import BoundaryDisplacementError, ContourF1
+from torchseg_metrics.measures.curves import ThresholdCurves
 from torchseg_metrics.measures.hosur import HOSUR
 from torchseg_metrics.measures.lesions import LesionDice, LesionHD95
 from torchseg_metrics.measures.object_overlap import AdaptedRandError, AggregatedJaccardIndex, LesionF1
@@ -24,6 +25,8 @@ from torchseg_metrics.measures.partition import (
     VariationOfInformation,
 )
 from torchseg_metrics.measures.rates import FalseAlarmRate, FBeta, MissRate, Precision, Recall, Specificity
+from torchseg_metrics.measures.soft_cuts import EMeasure, FMeasure
+from torchseg_metrics.measures.soft_maps import MeanAbsoluteError, SMeasure, WeightedF
 from torchseg_metrics.measures.surface import AverageSurfaceDistance, HausdorffDistance, SurfaceDice
 
 __all__ = [
@@ -42,7 +45,9 @@ __all__ = [
     "ConfusionMatrix",
     "ContourF1",
     "Dice",
+    "EMeasure",
     "FBeta",
+    "FMeasure",
     "FalseAlarmRate",
     "Fraction",
     "GlobalConsistencyError",
@@ -54,6 +59,7 @@ __all__ = [
     "LesionHD95",
     "LocalConsistencyError",
     "MatthewsCorrelation",
+    "MeanAbsoluteError",
     "Measure",
     "MetricOptions",
     "MissRate",
@@ -66,14 +72,17 @@ __all__ = [
     "ProbabilisticRandIndex",
     "Recall",
     "Rows",
+    "SMeasure",
     "SegmentationCovering",
     "SegmentationMetric",
     "SegmentationSuite",
     "Specificity",
     "StateOptions",
     "SurfaceDice",
+    "ThresholdCurves",
     "VariationOfInformation",
     "VolumeDifference",
+    "WeightedF",
     "option",
     "register",
     "shared",

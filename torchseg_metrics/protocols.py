@@ -17,7 +17,7 @@ class Protocol:
         per_key: Those of single members.
         mode: The command that reads its files.
         naming: How its files' names begin and end, for folders in which some do.
-        colors: The built-in table for files that are stored as colours.
+        reading: That command's options. `class_colors` is the built-in table for files that are stored as colours.
     """
 
     metrics: Mapping[str, str]
@@ -25,7 +25,7 @@ class Protocol:
     per_key: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     mode: str = "classes"
     naming: Mapping[str, str] = field(default_factory=dict)
-    colors: str | None = None
+    reading: Mapping[str, Any] = field(default_factory=dict)
 
 
 def _keys(*keys: str) -> dict[str, str]:
@@ -89,7 +89,7 @@ PROTOCOLS: dict[str, Protocol] = {
         },
         {"category_iou": {"groups": _CITYSCAPES_CATEGORIES}},
         naming={"target_suffix": "_gtFine_labelIds", "pred_suffix": "_leftImg8bit"},
-        colors="cityscapes",
+        reading={"class_colors": "cityscapes"},
     ),
     "ade20k": Protocol(
         _keys("iou", "recall", "pixel_accuracy"),
@@ -98,7 +98,7 @@ PROTOCOLS: dict[str, Protocol] = {
     "voc": Protocol(
         _keys("iou", "recall", "pixel_accuracy"),
         {"num_classes": 21, "ignore_index": 255, "class_names": _VOC_NAMES},
-        colors="voc",
+        reading={"class_colors": "voc"},
     ),
     "cdnet": Protocol(
         _keys("f_beta", "precision", "recall"),
@@ -122,6 +122,12 @@ PROTOCOLS: dict[str, Protocol] = {
     "brats2023-met": _brats2023(dilation=1, min_size=2),
     "stardist": Protocol(
         _keys("object_f1", "object_ap", "panoptic_quality"), {"objects": "ids", "inclusive": True}, mode="objects"
+    ),
+    "sod": Protocol(
+        _keys("mae", "max_f", "mean_f", "adaptive_f", "weighted_f", "s_measure", "max_e", "mean_e", "adaptive_e"),
+        {"stretch": True},
+        mode="binary",
+        reading={"soft": True, "mixed": True, "target_threshold": 128 / 255},
     ),
 }
 """By name."""

@@ -16,21 +16,27 @@ from torchseg_metrics import HausdorffDistance, IoU, SegmentationSuite, function
 from torchseg_metrics.metrics import MEASURES, METRICS
 
 FIRST, SECOND = batch(1), batch(2)
+ODD = {label: label % 2 for label in range(4)}
 
 
-@pytest.fixture(params=[key for key in METRICS if key not in ("confusion_matrix", "panoptic_stuff")])
+def options_of(key):
+    is_soft = key in MEASURES and MEASURES[key].reads == "scores"
+    return {"ignore_index": 255, "target_map": ODD, "pred_map": ODD} if is_soft else OPTIONS
+
+
+@pytest.fixture(params=[key for key in METRICS if key not in ("confusion_matrix", "panoptic_stuff", "best_threshold")])
 def make(request):
-    return partial(METRICS[request.param], **OPTIONS)
+    return partial(METRICS[request.param], **options_of(request.param))
 
 
 @pytest.fixture(params=[*METRICS, "suite"])
 def make_any(request):
-    return partial(METRICS.get(request.param, SegmentationSuite), **OPTIONS)
+    return partial(METRICS.get(request.param, SegmentationSuite), **options_of(request.param))
 
 
 @pytest.fixture(params=[*(key for key, measure in MEASURES.items() if not measure.waits), "suite"])
 def make_unwaiting(request):
-    return partial(METRICS.get(request.param, SegmentationSuite), **OPTIONS)
+    return partial(METRICS.get(request.param, SegmentationSuite), **options_of(request.param))
 
 
 def test_the_value_is_a_float32_scalar_that_batching_does_not_change(make, device):
@@ -47,7 +53,7 @@ def test_one_image_gives_the_functions_value(make):
         for name, value in metric.measure.options.items()
         if name not in ("pool", "average") and value is not None
     }
-    scores = getattr(functional, metric.key)(*image, **OPTIONS, **options)
+    scores = getattr(functional, metric.key)(*image, **options_of(metric.key), **options)
     same(metric(*image), scores.nansum() if metric.measure.unit == "objects" else scores.nanmean())
 
 
@@ -103,7 +109,7 @@ def test_merged_states_add_up(make):
 
 def test_a_collection_does_not_merge_look_alikes():
     def members():
-        return {key: make(**OPTIONS) for key, make in METRICS.items()} | {
+        return {key: make(**options_of(key)) for key, make in METRICS.items()} | {
             "median": HausdorffDistance(percentile=50, **OPTIONS),
             "twin": IoU(**OPTIONS),
             "per_image": IoU(pool="image", **OPTIONS),
@@ -146,9 +152,9 @@ def test_a_refused_batch_leaves_the_state(make_any, call):
     metric = make_any()
     before, (preds, target) = after(metric, FIRST), SECOND
     refusals = [
-        ((preds + 1, target), {}, "preds holds a label out of range"),
+        ((preds + 1, target), {}, "preds holds (a label out of range|an id)"),
         ((preds, target[..., 1:]), {}, "sizes differ"),
-        (([preds[0], preds[1] + 9], list(target)), {}, "out of range"),
+        (([preds[0], preds[1] + 9], list(target)), {}, "out of range|does not list"),
         (SECOND, {"ids": [1]}, "1 ids for 2 images"),
         (SECOND, {"spacing": (1, 0)}, "spacing"),
         ((preds.to("meta"), target.to("meta")), {}, "is on meta"),
@@ -177,7 +183,8 @@ class Operators(TorchDispatchMode):
 def test_update_never_waits_for_the_device(make_unwaiting):
     """A meta tensor has no values to wait for, and ``lift_fresh`` is a copy from the host."""
     metric, (preds, target) = make_unwaiting().to("meta"), batch(1, device="meta")
-    scores = torch.empty(2, 4, *target.shape[1:], device="meta", dtype=torch.bfloat16)
+    channels = 1 if getattr(metric, "pred_map", None) else 4
+    scores = torch.empty(2, channels, *target.shape[1:], device="meta", dtype=torch.bfloat16)
     with Operators() as operators:
         metric.update(preds, target, spacing=[[1.0, 2.5], [0.7, 3.0]])
         metric.update([scores[0], scores[1, :, 3:]], [target[0].float(), target[1, 3:]], ids=target[:, 0, 0])

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import torch
 
-from torchseg_metrics._kernels import backend, plain
+from torchseg_metrics._kernels import backend
+from torchseg_metrics._kernels.dispatch import PLAIN, _implementation
 
 assert_equal = partial(torch.testing.assert_close, rtol=0, atol=0)
 
@@ -65,9 +66,8 @@ def moved(values, device):
 
 
 def launcher_of(name):
-    """The Triton version of a primitive."""
-    family = next(module for module in vars(plain).values() if hasattr(module, name) and hasattr(module, "primitive"))
-    return getattr(import_module(family.__name__.replace(".plain.", ".cuda.")), name)
+    """The version of a primitive that a card runs."""
+    return _implementation(PLAIN[name], "triton")
 
 
 def all_cases():

@@ -25,6 +25,9 @@ def test_every_primitive_has_a_case():
         "backend",
         "block_shades",
         "encode_segments",
+        "quadrant_moments",
+        "score_histograms",
+        "score_ranges",
     }  # CPU only
 
 

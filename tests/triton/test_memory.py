@@ -19,6 +19,7 @@ from torchseg_metrics.metrics import MEASURES
 
 PARTITIONS = [key for key, measure in MEASURES.items() if measure.reads == "ids" and not measure.only_2d]
 OBJECTS = [key for key, measure in MEASURES.items() if isinstance(measure, OfObjects)]
+SOFT = [key for key, measure in MEASURES.items() if measure.reads == "scores"]
 VOLUME, STREET = (512, 512, 300), (1024, 2048)
 ONE_HOT = {"multilabel": True, "spatial_dims": 3}
 
@@ -57,7 +58,11 @@ CASES = {
     "logits": (None, maps(2, 150, *STREET, dtype=torch.bfloat16), maps(2, *STREET), {"num_classes": 150}),
     "8-bit logits": (["iou"], maps(1, 150, *STREET, dtype=torch.float8_e4m3fn), maps(1, *STREET), {"num_classes": 150}),
     "many classes": (
-        [key for key in reversed(MEASURES) if not MEASURES[key].waits and key not in ("confusion_matrix", *OBJECTS)],
+        [
+            key
+            for key in reversed(MEASURES)
+            if not MEASURES[key].waits and key not in ("confusion_matrix", *OBJECTS, *SOFT)
+        ],
         maps(16, 512, 512),
         maps(16, 512, 512),
         {"num_classes": 847},
@@ -75,6 +80,7 @@ CASES = {
         maps(1, *VOLUME),
         {"objects": "ids", "spatial_dims": 3, "ignore_index": -1},
     ),
+    "soft": (SOFT, maps(8, *STREET, dtype=torch.float32), maps(8, *STREET), {"stretch": True, "from_logits": True}),
     "any ids": (PARTITIONS, maps(1, *VOLUME), maps(1, *VOLUME), {"spatial_dims": 3}),
     "mixed ids": (PARTITIONS[::-1], maps(1, *STREET, dtype=torch.uint32), maps(1, *STREET, dtype=torch.int16), {}),
     "listed ids": (["hosur", *PARTITIONS], listed(*UNEVEN), listed(*UNEVEN), {"ignore_index": -1}),

@@ -59,6 +59,13 @@ def components(shape):
     return *object_probabilities(shape)[:2], {"metrics": ["object_ap", "lesion_f1", "lesion_hd95"], "match_iou": 0.1}
 
 
+def soft_maps(shape):
+    return *object_probabilities(shape)[:2], {
+        "metrics": ["adaptive_e", "weighted_f", "s_measure", "roc_auc"],
+        "stretch": True,
+    }
+
+
 def superpixels(shape):
     preds, target = (codes.long() * 2**40 - 3 for codes in code_maps(shape, 7, noise=0.01))
     return preds, target, {"metrics": ["variation_of_information", "segmentation_covering", "contour_f1"]}
@@ -76,6 +83,7 @@ SUITE_CASES = [
     suite_case("panoptic", panoptic, (2, 23, 29), (3, 511, 1023)),
     suite_case("instances", instance_ids, (2, 23, 29), (3, 511, 1023)),
     suite_case("components", components, (2, 31, 37), (2, 200, 301)),
+    suite_case("soft", soft_maps, (2, 21, 31), (3, 352, 353)),
     suite_case("binary", object_probabilities, (1, 21, 31), (3, 480, 854)),
     suite_case("any-ids", superpixels, (1, 15, 17), (2, 321, 481)),
 ]

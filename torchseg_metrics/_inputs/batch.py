@@ -144,6 +144,11 @@ class Batch:
         rows = repeated(own, self.pairs // len(self._channels), wide_float(self.device), self.device)
         return rows.view(self.pairs, -1)
 
+    @property
+    def has_scores(self) -> bool:
+        """Whether the predictions came as floats, with a channel for each mask or class."""
+        return self._scores is not None
+
     @shared
     def scores(self) -> Tensor:
         """The float predictions as they were given, with 0 in the padding: (P, channels, ...).

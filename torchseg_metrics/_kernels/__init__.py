@@ -24,6 +24,7 @@ from torchseg_metrics._kernels.plain.labels import (
 from torchseg_metrics._kernels.plain.partitions import joint_cells, partition_sums
 from torchseg_metrics._kernels.plain.resizing import resized_argmax
 from torchseg_metrics._kernels.plain.segments import order_statistics, segment_totals, weighted_quantiles
+from torchseg_metrics._kernels.plain.soft import nearest_objects, quadrant_moments, score_histograms, score_ranges
 from torchseg_metrics._kernels.plain.surf import boundary_haar_sums, boundary_keypoints
 
 __all__ = [
@@ -47,9 +48,13 @@ __all__ = [
     "joint_cells",
     "joint_counts",
     "nearest_distances",
+    "nearest_objects",
     "order_statistics",
     "partition_sums",
+    "quadrant_moments",
     "resized_argmax",
+    "score_histograms",
+    "score_ranges",
     "segment_totals",
     "threshold_labels",
     "weighted_quantiles",

@@ -13,6 +13,8 @@ from torchseg_metrics._kernels.paths import Path, path
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+PLAIN: dict[str, Callable[..., Any]] = {}
+"""Each primitive's definition, by name."""
 _LIBRARY = torch.library.Library("torchseg_metrics", "FRAGMENT")
 _TUNED_PACKAGES = {"numba": "cpu", "triton": "cuda"}
 
@@ -44,6 +46,7 @@ def primitive(plain: Function) -> Function:
 
     # The low-level API: torch.library.custom_op's wrappers cost more than a kernel on a small image.
     name = plain.__name__
+    PLAIN[name] = plain
     _LIBRARY.define(name + torch.library.infer_schema(plain, mutates_args=()))
     # Lazy and XLA tensors have views only above functionalisation, which autograd's keys are.
     for key in ("CompositeExplicitAutograd", "AutogradLazy", "AutogradXLA"):

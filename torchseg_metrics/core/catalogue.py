@@ -44,7 +44,17 @@ DEFAULT_KEYS = (
     "hd95",
 )
 """The default suite. A new measure does not join it, so logs keep their keys and steps their cost."""
-SHARED_OPTIONS = "area_weighted", "connectivity", "inclusive", "match_iou", "pool", "relative", "scale", "tolerance"
+SHARED_OPTIONS = (
+    "area_weighted",
+    "connectivity",
+    "inclusive",
+    "match_iou",
+    "pool",
+    "relative",
+    "scale",
+    "stretch",
+    "tolerance",
+)
 """The measures' own options that a suite hands on."""
 
 

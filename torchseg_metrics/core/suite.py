@@ -89,6 +89,7 @@ class SuiteOptions(OtherOptions, total=False):
     pool: Pool
     relative: bool
     scale: int | Literal["auto"]
+    stretch: bool
     tolerance: float | Sequence[float]
 
 
@@ -103,6 +104,7 @@ class DeclaredSuite(DeclaredState):
     connectivity: int | None = option(None, "Likewise.")
     relative: bool | None = option(None, "Likewise, for the block error and HOSUR.")
     scale: int | Literal["auto"] | None = option(None, "Likewise, for the block error and HOSUR.")
+    stretch: bool | None = option(None, "Likewise, for the measures of soft maps.")
     tolerance: Any = option(None, "That of surface Dice.")
 
 

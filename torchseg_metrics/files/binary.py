@@ -26,6 +26,7 @@ _OTHER_READINGS = (
 _ZERO_ONE, _WHITE, _DARK, _COLOURS = "0/1", "white on black", "one dark value on black", "colours on black"
 _SHADES, _FAINT, _JPEG, _FLOAT_SHADES = "shades", "faint shades", "JPEG shades", "float shades to 255"
 _PROBABILITIES, _LOGITS, _POSITIVE_LOGITS = "probabilities", "logits", "logits above 0"
+_OF_WHITE = _SHADES, _FAINT, _JPEG, _FLOAT_SHADES
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class BinaryReader:
     mixed: bool = False
     full_scale: float | None = None
     background: tuple[int, ...] | None = None
+    keeps_scores: bool = False
 
     def read(self, raster: Raster) -> Labels:
         """1 for object, 0 for the rest and `VOID` for a target's ignored pixels."""
@@ -51,19 +53,27 @@ class BinaryReader:
             ignored = ignored & bool(others == 1 or (others and (picture.is_coloured or self._takes_all)))
         elif not (self.is_target or picture.is_coloured or self._takes_all) and ignored.any():
             ignored = ignored & (len(np.unique(picture.brightness)) < _MIN_SOFT_VALUES)  # In a soft map it is a shade.
-        is_object, kind = self._objects(picture, np.where(ignored, 0, picture.brightness), raster)
+        shares, kind = self._shares(picture, np.where(ignored, 0, picture.brightness), raster)
+        # A share that equals the threshold in decimals is not above it.
+        is_object = shares if shares.dtype == bool else shares > self.threshold + 1e-12 * (kind in _OF_WHITE)
         void = np.uint8(VOID * self.is_target)
         labels = picture.runs.paint(np.where(ignored, void, is_object))
-        return Labels(labels if raster.nodata is None else np.where(raster.nodata, void, labels), kind)
+        scores = (
+            picture.runs.paint(np.where(ignored, 0, shares).astype(np.float64).clip(0, 1))
+            if self.keeps_scores
+            else None
+        )
+        return Labels(labels if raster.nodata is None else np.where(raster.nodata, void, labels), kind, scores)
 
     @property
     def _takes_all(self) -> bool:
         return self.nonzero and (self.is_target or not self.soft)
 
-    def _objects(self, picture: Picture, values: np.ndarray, raster: Raster) -> tuple[np.ndarray, str]:
+    def _shares(self, picture: Picture, values: np.ndarray, raster: Raster) -> tuple[np.ndarray, str]:
+        """A mask's bools or a soft map's probabilities, and the kind of file."""
         least, most, scale = values.min().item(), values.max().item(), self.full_scale or picture.scale
         if self.from_logits:
-            return expit(values.astype(np.float64)) > self.threshold, _LOGITS if least < 0 else _POSITIVE_LOGITS
+            return expit(values.astype(np.float64)), _LOGITS if least < 0 else _POSITIVE_LOGITS
         if raster.lossy and (self._takes_all or self.background):
             raise ValueError(f"{raster.path} has JPEG compression, whose noise --nonzero or a background would count")
         if self.background is not None:
@@ -78,7 +88,7 @@ class BinaryReader:
             return values != 0, "every value but 0"
         is_float, has_two = values.dtype.kind == "f", not ((values != 0) & (values != most)).any()
         if is_float and most < 2 and not self.full_scale and (least >= 0 or is_overshoot(least, most) or self.soft):
-            return values > self.threshold, _PROBABILITIES
+            return values, _PROBABILITIES
         if least < 0:
             raise ValueError(
                 f"{raster.path} holds {least:g}. For logits pass --from-logits, and for void --ignore-index."
@@ -107,7 +117,9 @@ class BinaryReader:
                     f"{raster.path} holds {shown}, which look like ids, not shades. {void}{cure}{_OTHER_READINGS}"
                 )
         kind = _JPEG if raster.lossy else _FLOAT_SHADES if is_float else _SHADES
-        return values > self.threshold * scale + 1e-9, kind if is_graded or (raster.lossy and most == scale) else _FAINT
+        return np.divide(values, scale, dtype=np.float64), kind if is_graded or (
+            raster.lossy and most == scale
+        ) else _FAINT
 
     def check_folder(self, kinds: dict[str, Path]) -> None:
         """Refuse a folder whose kinds of file, each with an example, could be mistaken for one another."""

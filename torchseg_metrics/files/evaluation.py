@@ -19,7 +19,7 @@ from torchseg_metrics.core.catalogue import SHARED_OPTIONS
 from torchseg_metrics.core.measure import Pool
 from torchseg_metrics.core.suite import protocol_arguments
 from torchseg_metrics.files.geometry import Geometry, unit_name
-from torchseg_metrics.files.modes import MODES, recorded_void
+from torchseg_metrics.files.modes import MODES, recorded_void, with_scores
 from torchseg_metrics.files.pairing import fitting_naming, pair_files, printable
 from torchseg_metrics.files.pictures import draw
 from torchseg_metrics.files.reading import Source
@@ -27,7 +27,7 @@ from torchseg_metrics.files.report import Report
 from torchseg_metrics.files.scoring import Scoring, checked_entries, report_of
 from torchseg_metrics.files.survey import Survey
 from torchseg_metrics.measures.object_table import matching_rule
-from torchseg_metrics.metrics import Measure
+from torchseg_metrics.metrics import MEASURES, Measure
 from torchseg_metrics.protocols import PROTOCOLS
 
 
@@ -55,6 +55,7 @@ def evaluate(
     match_iou: float | None = None,
     inclusive: bool | None = None,
     connectivity: int | None = None,
+    stretch: bool | None = None,
     list_objects: bool = False,
     scale: int | Literal["auto"] | None = None,
     device: str | torch.device = "auto",
@@ -87,12 +88,14 @@ def evaluate(
         match_iou: For the measures of objects.
         inclusive: Likewise.
         connectivity: Likewise.
+        stretch: For the measures of soft maps.
         list_objects: Fill in `Report.objects`.
         scale: That of the block error and HOSUR. By default 1 for the former, and "auto" for the latter.
         device: Where to score. By default, CUDA if there is any.
         batch_size: The most images to score at once.
         progress: Show a progress bar on a terminal's standard error.
-        **options: The mode's own, named as on the command line. For `"binary"`: `threshold`, `from_logits`,
+        **options: The mode's own, named as on the command line. For `"binary"`: `threshold`, `target_threshold`,
+            `from_logits`,
             `nonzero`, `soft`, `mixed`, `full_scale`, `pred_background` and `target_background`.
             For `"classes"`: `num_classes`, `labels`, `colors`, `class_names`, `include_background`
             and `groups`. For both: `target_map` and `pred_map`. For `"regions"`: `level`.
@@ -106,7 +109,7 @@ def evaluate(
         "ignore_index": ignore_index,
     }
     scored |= {"tolerance": tolerance, "area_weighted": area_weighted, "pool": pool, "scale": scale}
-    scored |= {"match_iou": match_iou, "inclusive": inclusive, "connectivity": connectivity}
+    scored |= {"match_iou": match_iou, "inclusive": inclusive, "connectivity": connectivity, "stretch": stretch}
     options = {name: value for name, value in (scored | options).items() if value is not None}
     if protocol is not None:
         options, mode = _with_protocol(protocol, options), PROTOCOLS[protocol].mode  # type: ignore[assignment]
@@ -118,6 +121,8 @@ def evaluate(
     if unknown := [name for name in options if name not in own]:
         raise ValueError(f"mode={mode!r} has no option {unknown[0]}. Its own are {', '.join(own)}.")
     chosen = MODES[mode](ignored, **options)
+    if any((MEASURES[each] if isinstance(each, str) else each).reads == "scores" for each in (entries or {}).values()):
+        chosen = with_scores(chosen)
     if list_objects and chosen.partitions_only:
         raise ValueError("Regions are not objects. For instance ids use `objects`.")
     steps = None if spacing is None or is_metadata(spacing) else np.asarray(spacing, float).squeeze().tolist()
@@ -172,7 +177,7 @@ def _with_protocol(name: str, given: dict[str, Any]) -> dict[str, Any]:
     # Files say their own dimensions, and the binary reader knows 0/255 predictions and soft ones.
     for option in {"spatial_dims", "objects", *["pred_map"] * (protocol.mode == "binary")} - given.keys():
         options.pop(option, None)
-    return options if protocol.colors is None else options | {"class_colors": protocol.colors}
+    return {**protocol.reading, **options}
 
 
 @contextmanager

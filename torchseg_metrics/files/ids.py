@@ -69,7 +69,7 @@ class InstanceReader(RegionReader):
     ignored: tuple[int, ...] = ()
 
     def read(self, raster: Raster) -> Labels:
-        ids, kind = super().read(raster)
+        ids, kind, _ = super().read(raster)
         found = np.setdiff1d(Runs.of(ids).values, (0, self.void, *self.ignored))
         if len(found) and found[0] < 0:
             raise ValueError(

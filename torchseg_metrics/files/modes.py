@@ -54,6 +54,7 @@ def binary(
     ignored: tuple[int, ...],
     *,
     threshold: float = 0.5,
+    target_threshold: float = 0.5,
     from_logits: bool = False,
     nonzero: bool = False,
     soft: bool = False,
@@ -79,13 +80,27 @@ def binary(
         raise ValueError("--pred-map reads ids, so it takes no --threshold, --from-logits or --full-scale.")
     no_class = () if theirs else ignored
     pred_reader = BinaryReader(False, ignored=no_class, background=backgrounds["pred_background"], **both, **own)
-    target_reader = BinaryReader(True, ignored=ignored, background=backgrounds["target_background"], **both)
+    target_reader = BinaryReader(
+        True, checked_threshold(target_threshold), ignored=ignored, background=backgrounds["target_background"], **both
+    )
     return Mode(
         ClassReader((0, 1), no_class, None, ours, "--pred-map") if ours else pred_reader,
         ClassReader((0, 1), ignored, None, theirs) if theirs else target_reader,
         {"ignore_index": (VOID,)},
-        own | both | {name: colour and list(colour) for name, colour in backgrounds.items()} | _recorded(ours, theirs),
+        own
+        | both
+        | {"target_threshold": target_threshold}
+        | {name: colour and list(colour) for name, colour in backgrounds.items()}
+        | _recorded(ours, theirs),
     )
+
+
+def with_scores(mode: Mode) -> Mode:
+    """The same, where predictions bring their probabilities."""
+    if not isinstance(mode.pred_reader, BinaryReader):
+        raise ValueError("Measures of soft maps need scores, which only `binary` reads, and without --pred-map.")
+    inputs = mode.inputs | {"threshold": mode.pred_reader.threshold}
+    return replace(mode, pred_reader=replace(mode.pred_reader, keeps_scores=True), inputs=inputs)
 
 
 def _recorded(pred_map: Any, target_map: Any) -> dict[str, Any]:

@@ -23,10 +23,11 @@ _MAX_THREADS = 8
 
 
 class Labels(NamedTuple):
-    """A file's label map, and the kind of file that it was read as."""
+    """A file's label map, and the kind of file that it was read as. A soft map may bring its probabilities."""
 
     values: np.ndarray
     kind: str
+    scores: np.ndarray | None = None
 
 
 class Reader(Protocol):

@@ -12,6 +12,7 @@ import torch
 from torchseg_metrics import __version__
 from torchseg_metrics._inputs import Config, Images, Reader
 from torchseg_metrics._inputs.checks import one_of
+from torchseg_metrics._kernels.numbers import wide_float
 from torchseg_metrics.core.catalogue import default_keys, shared_options
 from torchseg_metrics.core.measure import RATIO
 from torchseg_metrics.core.suite import checked_per_key, named_entries
@@ -90,8 +91,7 @@ class Scoring:
             )
         for name, entry in entries.items():
             measure, inputs[name] = measures[name], _ = self._member(name, entry, per_key.get(name, {}))
-            refusal = "needs scores, and files are read as labels." * (measure.reads == "scores")
-            if refusal := refusal or measure.refusal(config) or "":
+            if refusal := measure.refusal(config):
                 raise ValueError(f"{name} {refusal}")
         for name, measure in list(measures.items()):
             if isinstance(measure, CanBeRelative) and not measure.relative:
@@ -106,8 +106,11 @@ class Scoring:
         preds, targets = [], []
         for sample in batch:
             pred, *references = (labels.values for labels in sample.labels)
+            pred = pred if sample.labels[0].scores is None else sample.labels[0].scores
             stack = references[0][None] if len(references) == 1 else np.stack(references)
-            preds.append(torch.from_numpy(pred).to(self.device))
+            preds.append(
+                torch.from_numpy(pred).to(self.device, wide_float(self.device) if pred.dtype.kind == "f" else None)
+            )
             targets.append(torch.from_numpy(stack).to(self.device))
         spacings = [sample.spacing for sample in batch if self.spacing is None and sample.spacing is not None]
         suite.update(preds, targets, ids=[sample.pair.name for sample in batch], spacing=spacings or None)

@@ -11,6 +11,7 @@ from torchseg_metrics.measures.boundary import boundary_f1, boundary_iou
 from torchseg_metrics.measures.centerline import centerline_dice
 from torchseg_metrics.measures.confusion import confusion_matrix, kappa, matthews_correlation
 from torchseg_metrics.measures.contour import boundary_displacement_error, contour_f1
+from torchseg_metrics.measures.curves import roc_auc, threshold_curves
 from torchseg_metrics.measures.hosur import HosurOptions, hosur, hosur_parts
 from torchseg_metrics.measures.lesions import lesion_dice, lesion_hd95
 from torchseg_metrics.measures.object_overlap import adapted_rand_error, aggregated_jaccard_index, lesion_f1
@@ -27,6 +28,8 @@ from torchseg_metrics.measures.partition import (
     variation_of_information_parts,
 )
 from torchseg_metrics.measures.rates import f_beta, false_alarm_rate, miss_rate, precision, recall, specificity
+from torchseg_metrics.measures.soft_cuts import e_measure, f_measure
+from torchseg_metrics.measures.soft_maps import mae, s_measure, weighted_f
 from torchseg_metrics.measures.surface import average_surface_distance, hausdorff_distance, surface_dice
 
 __all__ = [
@@ -46,8 +49,10 @@ __all__ = [
     "confusion_matrix",
     "contour_f1",
     "dice",
+    "e_measure",
     "empty_counts",
     "f_beta",
+    "f_measure",
     "false_alarm_rate",
     "global_consistency_error",
     "hausdorff_distance",
@@ -59,6 +64,7 @@ __all__ = [
     "lesion_f1",
     "lesion_hd95",
     "local_consistency_error",
+    "mae",
     "matthews_correlation",
     "miss_rate",
     "object_ap",
@@ -70,11 +76,15 @@ __all__ = [
     "precision",
     "probabilistic_rand_index",
     "recall",
+    "roc_auc",
+    "s_measure",
     "score_images",
     "segmentation_covering",
     "specificity",
     "surface_dice",
+    "threshold_curves",
     "variation_of_information",
     "variation_of_information_parts",
     "volume_difference",
+    "weighted_f",
 ]

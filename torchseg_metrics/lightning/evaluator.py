@@ -23,8 +23,8 @@ from torchseg_metrics.lightning._step import read_step
 from torchseg_metrics.lightning._worst import WorstImages
 from torchseg_metrics.measures.block import BlockMeasure
 from torchseg_metrics.measures.object_table import matching_rule
-from torchseg_metrics.metrics import ConfusionMatrix, SegmentationSuite
-from torchseg_metrics.plots import confusion_picture
+from torchseg_metrics.metrics import ConfusionMatrix, SegmentationSuite, ThresholdCurves
+from torchseg_metrics.plots import confusion_picture, curve_picture
 from torchseg_metrics.plots._panels import draw_scenes
 from torchseg_metrics.plots._scenes import read_scenes
 from torchseg_metrics.plots._sheet import MAX_ROWS
@@ -202,6 +202,18 @@ class SegmentationEvaluator(Callback):
             reader = readers.get(self._config) or Reader(preds, target, spacing, self._config, at_once=False)
             worst.add(scores[self._by], names, partial(read_scenes, reader, image, self._matching))
 
+    def _charts(self, suite: SegmentationSuite, values: Mapping[str, Any]) -> dict[str, Callable[[], Any]]:
+        """What draws each matrix, and the curves. Every rank must ask."""
+        charts: dict[str, Callable[[], Any]] = {}
+        for name, metric in suite._own().items():
+            if isinstance(metric, ConfusionMatrix):
+                charts[suite._set_name(name)] = partial(
+                    confusion_picture, values[suite._set_name(name)], class_names=self._class_names
+                )
+            elif isinstance(metric, ThresholdCurves) and suite._set_name("curves") not in charts:
+                charts[suite._set_name("curves")] = partial(curve_picture, metric.curves())
+        return charts
+
     def _finish(self, stage: Stage, trainer: Trainer, module: LightningModule) -> None:
         # A rank that got no batch from a loader still takes part in its sums.
         for index in sorted({index for seen in from_all_ranks(list(self._runs[stage])) for index in seen}, key=str):
@@ -209,20 +221,17 @@ class SegmentationEvaluator(Callback):
             suffix = "" if index is None else f"/dataloader_idx_{index}"
             values = suite.compute()
             scalars, flat_keys = _scalars(suite, values, suffix)
-            drawn = (suite._set_name(name) for name, own in suite._own().items() if isinstance(own, ConfusionMatrix))
-            matrices = {key: values[key] for key in drawn}
+            charts = self._charts(suite, values)
             if trainer.sanity_checking:
                 continue
             log_scalars(module, scalars, flat_keys)
             chosen = worst.collect(trainer.global_rank)
-            if not chosen and not matrices:
+            if not chosen and not charts:
                 continue
             log_dir = trainer.log_dir or trainer.default_root_dir  # every rank must ask
             if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
                 continue
-            figures = {
-                key: confusion_picture(matrix, class_names=self._class_names) for key, matrix in matrices.items()
-            }
+            figures = {key: draw() for key, draw in charts.items()}
             if chosen:
                 titles = [f"{name}: {self._by} {score:.4g}" for name, score, _ in chosen]
                 scenes = [scene for *_, scene in chosen]

@@ -6,6 +6,7 @@ from torchseg_metrics.measures import (
     centerline,
     confusion,
     contour,
+    curves,
     hosur,
     lesions,
     object_overlap,
@@ -14,6 +15,8 @@ from torchseg_metrics.measures import (
     overlap,
     partition,
     rates,
+    soft_cuts,
+    soft_maps,
     surface,
 )
 
@@ -23,6 +26,7 @@ __all__ = [
     "centerline",
     "confusion",
     "contour",
+    "curves",
     "hosur",
     "lesions",
     "object_overlap",
@@ -31,5 +35,7 @@ __all__ = [
     "overlap",
     "partition",
     "rates",
+    "soft_cuts",
+    "soft_maps",
     "surface",
 ]
