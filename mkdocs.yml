@@ -1,10 +1,17 @@
 site_name: torchseg-metrics
 theme:
   name: readthedocs
+  custom_dir: docs/theme
+  highlightjs: false  # It would come from the network.
+use_directory_urls: false  # So that links work on disk.
+hooks:
+  - docs/theme/hooks.py
+exclude_docs: /theme/
 extra_css:
   - style.css
 nav:
   - index.md
+  - installation.md
   - measures.md
   - objects.md
   - soft-maps.md
@@ -25,6 +32,9 @@ validation:
 markdown_extensions:
   - tables
   - fenced_code
+  - codehilite:
+      guess_lang: false
+      noclasses: true
 plugins:
   - search
   - mkdocstrings:

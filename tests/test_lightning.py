@@ -454,3 +454,12 @@ def test_a_validation_loop_on_real_street_scenes(validate):
     assert one["hosur"] == one["val/hosur"] == pytest.approx((0.04556938 + 0.01252505) / 2, abs=1e-8)
     two = validate(evaluator, DataLoader([street_pair(0), street_pair(1)]), model)
     assert two["block"] == two["val/block_error"] == pytest.approx(0.02517383, abs=1e-8)
+
+
+def test_the_picture_takes_given_colours_and_names_without_a_font_are_logged_as_text(tmp_path):
+    batch, names = {"preds": torch.tensor([[[0, 1]]]), "target": torch.tensor([[[0, 0]]])}, ["road", "\U0010fffd"]
+    evaluator = SegmentationEvaluator(["iou"], num_classes=2, class_names=names, class_colors=[(1, 2, 3), (9, 99, 9)])
+    quiet_trainer(tmp_path, evaluator).validate(Echo(), DataLoader([batch], batch_size=None), verbose=False)
+    (picture,), (legend,) = tmp_path.rglob("*.png"), tmp_path.rglob("*.txt")
+    assert {(1, 2, 3), (9, 99, 9)} <= {colour[:3] for _, colour in Image.open(picture).getcolors(2**24)}
+    assert f"class 1: {names[1]}" in legend.read_text(encoding="utf-8").splitlines()

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from torchseg_metrics import features, plots
-from torchseg_metrics.plots._panels import CONFUSION, DARK, FALSE_ALARM, MISS, RIGHT, VOID, WHITE, palette
+from torchseg_metrics.plots._style import CONFUSION, DARK, FALSE_ALARM, MISS, RIGHT, VOID, WHITE, palette
 
 NOT_MATHS = r"_a $\nonsense{$ b"
 
@@ -50,7 +50,7 @@ def test_classes_void_and_no_class():
     target = torch.tensor([[0, 1, 0, 1, 2, 255, 0, 0]])
     preds = torch.tensor([[0, 1, 2, 0, 1, 1, 255, 0]])
     figure = plots.error_picture(
-        preds, target, num_classes=4, ignore_index=255, noise_ratio=0.999999, exponent=1, class_names="abcd"
+        preds, target, num_classes=4, ignore_index=255, noise_ratio=0.999999, exponent=1, class_names=["air", *"bcd"]
     )
     shown_target, shown_preds, errors = panels(figure)
     one, two = palette(2).tolist()
@@ -59,7 +59,24 @@ def test_classes_void_and_no_class():
     assert [tuple(errors[0, x]) for x in (0, 1, 5)] == [WHITE, RIGHT, VOID]
     for x, (light, dark) in ((2, FALSE_ALARM), (3, MISS), (4, CONFUSION), (6, MISS)):
         assert (np.minimum(light, dark) <= errors[0, x]).all() and (errors[0, x] <= np.maximum(light, dark)).all()
-    assert [text.get_text() for text in figure.legends[1].get_texts()] == ["a", "b", "c", "no class"]
+    assert [text.get_text() for text in figure.legends[1].get_texts()] == ["air", "b", "c", "no class"]
+
+
+def test_a_road_is_no_background_and_errors_keep_away_from_the_classes_colours():
+    target, preds = torch.tensor([[0, 0, 1, 1]]), torch.tensor([[0, 1, 0, 1]])
+    colours = [FALSE_ALARM[0], FALSE_ALARM[1]]
+    figure = plots.error_picture(preds, target, num_classes=2, class_names=["road", "sky"], class_colors=colours)
+    shown_target, _, errors = panels(figure)
+    assert list(map(tuple, shown_target[0, ::2])) == colours and list(map(tuple, errors[0, ::3])) == [RIGHT, RIGHT]
+    assert np.linalg.norm(errors[0, 1:3, None] - np.array(colours), axis=2).min() > 100
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["wrong class", "right"]
+    with pytest.raises(ValueError, match="class_colors needs red, green and blue"):
+        plots.error_picture(preds, target, num_classes=2, class_colors=[(0.1, 0.2, 0.3)] * 2)
+
+
+def test_a_name_that_no_font_has_is_shown_as_its_number():
+    figure = plots.error_picture(box(), box(), num_classes=2, class_names=["road", "\U0010fffd"])
+    assert {"road", "class 1"} <= set(rendered_texts(figure))
 
 
 def test_scores_give_the_picture_of_their_labels(device):

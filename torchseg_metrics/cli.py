@@ -20,7 +20,7 @@ from torchseg_metrics.protocols import PROTOCOLS
 T = TypeVar("T")
 
 _LISTS: dict[str, Callable[[str], Any]] = {
-    "metrics": str,
+    **dict.fromkeys(("metrics", "worst_by"), str),
     **dict.fromkeys(("labels", "ignore_index", "pred_background", "target_background"), int),
     **dict.fromkeys(("spacing", "tolerance"), float),
 }
@@ -88,6 +88,8 @@ Scale = Annotated[
 MatchIou = Annotated[float | None, _option("Objects", "Objects match above this IoU. By default 0.5.", metavar="IOU")]
 Inclusive = Annotated[bool, _option("Objects", "They also match at exactly that IoU.", "--inclusive")]
 Connectivity = Annotated[int | None, _option("Objects", "1 joins faces only. By default, all neighbours.", metavar="N")]
+WorstBy = Annotated[str | None, _option("Output", "The measures whose worst images the page shows.", metavar="KEYS")]
+Pictures = Annotated[int | None, _option("Output", "How many it shows. By default, three a measure.", metavar="N")]
 ObjectsCsv = Annotated[Path | None, _option("Output", "Write a row for each object.", metavar="FILE")]
 Device = Annotated[str, _option("Scoring", "cpu, cuda, cuda:1... By default, a GPU if there is one.", metavar="NAME")]
 BatchSize = Annotated[int, _option("Scoring", "Images scored at once.", metavar="N", show_default=True)]
@@ -159,6 +161,8 @@ def binary(
     json: Json = None,
     csv: Csv = None,
     html: Html = None,
+    worst_by: WorstBy = None,
+    pictures: Pictures = None,
     objects_csv: ObjectsCsv = None,
 ) -> None:
     """Score masks of one object class: 0/1, 0/255, anti-aliased or soft."""
@@ -216,6 +220,8 @@ def classes(
     json: Json = None,
     csv: Csv = None,
     html: Html = None,
+    worst_by: WorstBy = None,
+    pictures: Pictures = None,
     objects_csv: ObjectsCsv = None,
 ) -> None:
     """Score maps of class ids, stored as grey values, palette indices or colours."""
@@ -248,6 +254,8 @@ def regions(
     json: Json = None,
     csv: Csv = None,
     html: Html = None,
+    worst_by: WorstBy = None,
+    pictures: Pictures = None,
 ) -> None:
     """Score partitions with arbitrary region ids, against one reference or several."""
     _evaluate(mode="regions", **locals())
@@ -278,6 +286,8 @@ def objects(
     json: Json = None,
     csv: Csv = None,
     html: Html = None,
+    worst_by: WorstBy = None,
+    pictures: Pictures = None,
     objects_csv: ObjectsCsv = None,
 ) -> None:
     """Score maps of instance ids, such as cells, where 0 is the background."""
@@ -292,17 +302,18 @@ def compare(
     resamples: Annotated[int, Option(help="The number of bootstrap samples.", metavar="N")] = 1000,
     seed: Annotated[int, Option(help="Fixes the draws.", metavar="N")] = 0,
     json: Annotated[Path | None, Option(help="Write the differences.", metavar="FILE")] = None,
+    html: Annotated[Path | None, Option(help="Write them as a page.", metavar="FILE")] = None,
 ) -> None:
-    """Show B - A for each measure, with paired bootstrap intervals and tests."""
+    """Show B - A for each measure and class, with paired bootstrap intervals and tests."""
     with _errors_as_messages():
         from torchseg_metrics import files
         from torchseg_metrics.files.terminal import print_comparison
 
-        if json is not None and json.resolve() in (a.resolve(), b.resolve()):
-            raise ValueError(f"--json would overwrite the report {json}")
+        for option, path in (("--json", json), ("--html", html)):
+            if path is not None and path.resolve() in (a.resolve(), b.resolve()):
+                raise ValueError(f"{option} would overwrite the report {path}")
         comparison = files.compare(a, b, level=level, resamples=resamples, seed=seed)
-        if json is not None:
-            comparison.save(json=json)
+        comparison.save(json=json, html=html)
         print_comparison(comparison)
 
 
@@ -343,19 +354,23 @@ def measures() -> None:
         typer.echo(f"  {about['Range']}; {about['Better']} is better; {about['Averaged']}; {about['Dimensions']}\n")
 
 
-def _evaluate(
-    *, json: Path | None, csv: Path | None, html: Path | None, objects_csv: Path | None = None, **options: Any
-) -> None:
+def _evaluate(**options: Any) -> None:
     with _errors_as_messages():
         options = _parsed(options)
+        outputs = {name: options.pop(name) for name in ("json", "csv", "html", "objects_csv") if name in options}
+        choice = {name: options.pop(name, None) for name in ("worst_by", "pictures")}
 
         from torchseg_metrics.files import evaluate
+        from torchseg_metrics.files.outline import checked_choice
         from torchseg_metrics.files.output import check_destinations
         from torchseg_metrics.files.terminal import print_report
+        from torchseg_metrics.metrics import MEASURES
 
-        check_destinations((path for path in (json, csv, html, objects_csv) if path is not None), options)
-        report = evaluate(**options, list_objects=objects_csv is not None, progress=True)
-        report.save(json=json, csv=csv, html=html, objects_csv=objects_csv)
+        check_destinations(outputs.values(), options)
+        named = (key for protocol in PROTOCOLS.values() for key in protocol.metrics)
+        checked_choice(options.get("metrics") or dict.fromkeys([*MEASURES, *named]), **choice)
+        report = evaluate(**options, list_objects="objects_csv" in outputs, progress=True)
+        report.save(**outputs, **choice)
         print_report(report)
 
 

@@ -1,6 +1,6 @@
 """Benchmarks' conventions, as data. `SegmentationSuite.from_protocol` and `--protocol` read them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,8 @@ class Protocol:
         per_key: Those of single members.
         mode: The command that reads its files.
         naming: How its files' names begin and end, for folders in which some do.
-        reading: That command's options. `class_colors` is the built-in table for files that are stored as colours.
+        reading: That command's options. `color_table` is the built-in one for files that are stored as colours.
+        class_colors: For pictures.
     """
 
     metrics: Mapping[str, str]
@@ -26,10 +27,17 @@ class Protocol:
     mode: str = "classes"
     naming: Mapping[str, str] = field(default_factory=dict)
     reading: Mapping[str, Any] = field(default_factory=dict)
+    class_colors: Sequence[tuple[int, int, int]] | None = None
 
 
 def _keys(*keys: str) -> dict[str, str]:
     return {key: key for key in keys}
+
+
+def voc_colour(id_: int) -> tuple[int, int, int]:
+    """The id's bits are dealt to red, green and blue in turn, from each channel's high bit down."""
+    red, green, blue = (sum((id_ >> (3 * k + c) & 1) << (7 - k) for k in range(3)) for c in range(3))
+    return red, green, blue
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -41,6 +49,10 @@ _CITYSCAPES_NAMES = _names("""
     road sidewalk building wall fence pole traffic_light traffic_sign vegetation terrain sky person rider car truck bus
     train motorcycle bicycle
 """)
+_CITYSCAPES_COLOURS = (
+    *(0x804080, 0xF423E8, 0x464646, 0x66669C, 0xBE9999, 0x999999, 0xFAAA1E, 0xDCDC00, 0x6B8E23, 0x98FB98),
+    *(0x4682B4, 0xDC143C, 0xFF0000, 0x00008E, 0x000046, 0x003C64, 0x005064, 0x0000E6, 0x770B20),
+)
 _CITYSCAPES_CATEGORIES = {
     "flat": (0, 1),
     "construction": (2, 3, 4),
@@ -89,7 +101,8 @@ PROTOCOLS: dict[str, Protocol] = {
         },
         {"category_iou": {"groups": _CITYSCAPES_CATEGORIES}},
         naming={"target_suffix": "_gtFine_labelIds", "pred_suffix": "_leftImg8bit"},
-        reading={"class_colors": "cityscapes"},
+        reading={"color_table": "cityscapes"},
+        class_colors=[(rgb >> 16, rgb >> 8 & 255, rgb & 255) for rgb in _CITYSCAPES_COLOURS],
     ),
     "ade20k": Protocol(
         _keys("iou", "recall", "pixel_accuracy"),
@@ -98,7 +111,8 @@ PROTOCOLS: dict[str, Protocol] = {
     "voc": Protocol(
         _keys("iou", "recall", "pixel_accuracy"),
         {"num_classes": 21, "ignore_index": 255, "class_names": _VOC_NAMES},
-        reading={"class_colors": "voc"},
+        reading={"color_table": "voc"},
+        class_colors=list(map(voc_colour, range(21))),
     ),
     "cdnet": Protocol(
         _keys("f_beta", "precision", "recall"),

@@ -111,10 +111,10 @@ def test_names_stay_text(tmp_path):
     assert [tag for tag, _ in page.tags].count("script") == 1
 
     links = [attrs[name] for _, attrs in page.tags for name in ("src", "href") if name in attrs]
-    assert all(link.startswith("data:") for link in links)
+    assert all(link.startswith(("data:", "#")) for link in links)
     # The worst comes first, and the image that is all void has no score to rank by.
     shown = [attrs["alt"] for tag, attrs in page.tags if tag == "img"]
-    assert shown == [f"Where the prediction for {name} is wrong" for name in (names[1], names[0])]
+    assert shown[::3] == [f"{name}: Target" for name in (names[1], names[0])]
 
 
 @pytest.mark.parametrize(("mode", "depth"), [("binary", None), ("binary", 5), ("regions", None), ("regions", 5)])
@@ -123,8 +123,8 @@ def test_every_kind_of_mask_gets_a_picture(tmp_path, mode, depth):
     mask = np.stack([mask] * depth, axis=-1) if depth else mask
     pair = folders(tmp_path, {"a": np.roll(mask, 3, axis=0)}, {"a": mask}, ".npy")
     evaluate(*pair, mode=mode, metrics=["variation_of_information"]).save(html=tmp_path / "r.html")
-    (picture,) = Page(tmp_path / "r.html").pictures()
-    assert len(picture.getcolors(2**24)) > 3
+    target, preds, errors = Page(tmp_path / "r.html").pictures()
+    assert target.tobytes() != preds.tobytes() and len(errors.getcolors(2**24)) > 3
 
 
 def test_outputs_are_written_all_or_none(report, tmp_path, monkeypatch):

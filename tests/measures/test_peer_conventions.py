@@ -46,6 +46,13 @@ def test_torchmetrics_dice_averages_classes_first(pair):
     assert_close(computed(tm.Dice(num_classes=CLASSES, pool="dataset"), *pair), theirs)
 
 
+@as_documented
+def test_torchmetrics_f1_averages_an_ignored_class_in_as_zero(pair):
+    theirs = computed(torchmetrics.classification.MulticlassF1Score(CLASSES, ignore_index=0), *pair)
+    ours = computed(tm.Dice(num_classes=CLASSES, pool="dataset", ignore_index=0), *pair)
+    assert_close(ours * (CLASSES - 1) / CLASSES, theirs)
+
+
 @pytest.mark.parametrize(("name", "peer"), [("dice", monai.DiceMetric), ("iou", monai.MeanIoU)])
 def test_monai_overlap_and_its_empty_cases(name, peer, pair):
     one_hot = [torch.nn.functional.one_hot(labels, CLASSES).movedim(-1, 1) for labels in pair]

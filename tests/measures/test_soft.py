@@ -226,3 +226,11 @@ def test_the_callback(tmp_path):
     expected = by_peer([255 * pred for pred in preds], [255 * target for target in targets], stretch=True)
     assert {key: logged[f"val/{key}"] for key in NAMES} == pytest.approx(expected, abs=1e-5)
     assert {path.parent.name for path in tmp_path.rglob("*.png")} == {"worst_images", "curves"}
+
+
+@pytest.mark.parametrize("key", ["max_f", "mean_e", "roc_auc", "relative_hosur"])
+def test_a_measure_without_classes_has_its_value_as_its_one_class(key):
+    generator = torch.Generator().manual_seed(0)
+    metric = tm.SegmentationSuite([key])[key]
+    metric.update(torch.rand(2, 24, 32, generator=generator), torch.rand(2, 24, 32, generator=generator) > 0.9)
+    assert metric.compute_per_class().tolist() == [metric.compute().item()]

@@ -56,6 +56,14 @@ SHARED_OPTIONS = (
     "tolerance",
 )
 """The measures' own options that a suite hands on."""
+_FAMILIES = {
+    "Pixel counts": ("overlap", "rates", "confusion"),
+    "Outlines and distances": ("surface", "boundary", "contour", "centerline"),
+    "Clusters and shapes": ("block", "hosur"),
+    "Regions, whatever their labels": ("partition",),
+    "Objects": ("objects", "object_overlap", "lesions"),
+    "Soft maps": ("soft_cuts", "soft_maps", "curves"),
+}
 
 
 def metric_of(measure: Measure, **options: Any) -> SegmentationMetric:
@@ -123,15 +131,36 @@ def default_ranking(keys: Iterable[str]) -> str | None:
     return "iou" if "iou" in keys else next(iter(keys), None)
 
 
+def averaging_of(measure: Measure, *, has_classes: bool = True) -> str:
+    """How images, and then any classes, make one value."""
+    over, average = (
+        "pooled over images" if measure.pool == "dataset" else "mean over images",
+        measure.options.get("average"),
+    )
+    if measure.unit == "objects":
+        over, average = over.replace("pooled", "sum"), "sum"
+    then = {
+        "micro": ", with the classes' counts added up",
+        "weighted": ", then mean over classes by their size",
+        "sum": ", then sum over classes",
+    }
+    return over + then.get(average or "", ", then mean over classes") * (measure.has_classes and has_classes)
+
+
+def family_of(measure: Measure) -> str:
+    """The heading that it stands under in a report."""
+    module = type(measure).__module__.removeprefix("torchseg_metrics.measures.")
+    return next((family for family, modules in _FAMILIES.items() if module in modules), "Other measures")
+
+
 def summary_of(measure: Measure) -> dict[str, str]:
     """A measure's declaration in words, under the headings of the manual's table."""
     low, high = measure.bounds
     unit = {"": "", "spacing": ", in the spacing's unit"}.get(measure.unit, f", in {measure.unit}")
-    over = "pooled over images" if measure.pool == "dataset" else "mean over images"
     return {
         "Range": (f"{low:g} or more" if math.isinf(high) else f"{low:g} to {high:g}") + unit,
         "Better": {True: "higher", False: "lower", None: "neither"}[measure.higher_is_better],
-        "Averaged": over + ", then mean over classes" * measure.has_classes,
+        "Averaged": averaging_of(measure),
         "Compares": "partitions" if measure.reads == "ids" else measure.reads,
         "Dimensions": "2D" if measure.only_2d else "2D, 3D",
     }

@@ -121,8 +121,9 @@ class Measure(ABC):
 
     def class_values(self, tally: Rows) -> Tensor:
         """The same for each class: (..., K)."""
-        scores = self.pooled_scores(tally)
-        return self.summary(scores.movedim(-1, 0)[..., None]).movedim(0, -1) if self.has_classes else scores[..., None]
+        if not self.has_classes:
+            return self.value(tally)[..., None]
+        return self.summary(self.pooled_scores(tally).movedim(-1, 0)[..., None]).movedim(0, -1)
 
     def image_scores(self, scores: Tensor) -> Tensor:
         """From the (N, A, ...) scores against each reference to one for each image, to rank it by."""

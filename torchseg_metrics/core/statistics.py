@@ -132,19 +132,17 @@ def intervals(series: Sequence[Series], level: float, resamples: int, seed: int)
     return [each.interval(level) for each in bootstraps]
 
 
-def swap_test(a: Tensor, b: Tensor, reduction: Reduction, resamples: int, seed: int) -> float:
-    """The two-sided p-value for two models' (n, ...) tallies on the same images coming from equally good models.
+def swap_test(a: Tensor, b: Tensor, reduction: Reduction, resamples: int, seed: int) -> Tensor:
+    """Each value's two-sided p-value for two models' (n, ...) tallies on the same images being equally good models'.
 
     Then it would not matter which of an image's two tallies is whose. All such swaps are tried if they are no more
     than `resamples`, and otherwise that many at random. Either way the test holds its level at any n.
     """
     count, change, totals = len(a), b - a, (a.sum(dim=0, keepdim=True), b.sum(dim=0, keepdim=True))
-    observed = (reduction(totals[1]) - reduction(totals[0])).abs().item()
-    if math.isnan(observed):
-        return math.nan
+    observed = (reduction(totals[1]) - reduction(totals[0])).abs()[0]
     is_exact = count < resamples.bit_length()
     trials, step = 2**count if is_exact else resamples, max(1, _NUMBERS_AT_ONCE // max(count, totals[0].numel()))
-    generator, as_far = torch.Generator().manual_seed(seed), 0
+    generator, as_far = torch.Generator().manual_seed(seed), torch.zeros_like(observed)
     for numbers in torch.arange(trials, device="cpu").split(step):
         if is_exact:
             swaps = numbers[:, None] >> torch.arange(count, device="cpu") & 1
@@ -153,5 +151,5 @@ def swap_test(a: Tensor, b: Tensor, reduction: Reduction, resamples: int, seed: 
         moved = _weighted_sums(swaps.double(), change)
         differences = (reduction(totals[1] - moved) - reduction(totals[0] + moved)).abs()
         # Rounding must not break ties, and an undefined difference speaks for no one.
-        as_far += int((~(differences < observed * (1 - 1e-9) - 1e-12)).sum())
-    return as_far / trials if is_exact else (as_far + 1) / (trials + 1)
+        as_far += (~(differences < observed * (1 - 1e-9) - 1e-12)).sum(dim=0)
+    return (as_far / trials if is_exact else (as_far + 1) / (trials + 1)).masked_fill(observed.isnan(), math.nan)

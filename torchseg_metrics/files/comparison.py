@@ -1,6 +1,8 @@
 """Whether one set of predictions is better than another on the same images."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,11 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import __version__
-from torchseg_metrics.core.statistics import MIN_IMAGES, Reduction, Series, intervals, swap_test
+from torchseg_metrics.core.measure import Rows
+from torchseg_metrics.core.statistics import MIN_IMAGES, Series, intervals, swap_test
+from torchseg_metrics.files.outline import dimensions
 from torchseg_metrics.files.output import check_destinations, finite, json_text, write_whole
+from torchseg_metrics.files.page import comparison_text
 from torchseg_metrics.files.pairing import listing, name_key
 from torchseg_metrics.files.report import Report
 from torchseg_metrics.files.tallies import flattened, mean_of
@@ -61,17 +66,29 @@ class Comparison:
         images: The number of images.
         level: The intervals' confidence level.
         notes: What was left out, or deserves a look.
+        per_class: For each measure with classes, the difference of each class that has a value.
+        measures: Each measure's description, as in a report.
+        settings: Those of the two reports.
     """
 
     differences: dict[str, Difference]
     images: int
     level: float
     notes: list[str]
+    per_class: dict[str, dict[str, Difference]] = field(default_factory=dict, repr=False)
+    measures: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    settings: list[dict[str, Any]] = field(default_factory=list, repr=False)
 
-    def save(self, *, json: str | Path) -> None:
-        """Write the comparison as JSON."""
-        check_destinations([Path(json)])
-        write_whole({Path(json): json_text({"format_version": FORMAT_VERSION, "version": __version__, **asdict(self)})})
+    def save(self, *, json: str | Path | None = None, html: str | Path | None = None) -> None:
+        """Write the comparison as JSON, as a page, or both."""
+        forms: Any = (json, _json_text), (html, comparison_text)
+        wanted = [(Path(path), render) for path, render in forms if path is not None]
+        check_destinations(path for path, _ in wanted)
+        write_whole({path: render(self) for path, render in wanted})
+
+
+def _json_text(comparison: Comparison) -> str:
+    return json_text({"format_version": FORMAT_VERSION, "version": __version__, **asdict(comparison)})
 
 
 def compare(
@@ -101,7 +118,7 @@ def compare(
     if not keys:
         raise ValueError("The reports have no measure in common.")
 
-    differences, notes, dims = {}, [], _dimensions(first) or _dimensions(second)
+    differences, per_class, notes, dims = {}, {}, [], dimensions(first.settings) or dimensions(second.settings)
     for key in keys:
         one, other = (_settings_of(each, key, dims) for each in (first, second))
         if (scale_a := one["options"].get("scale")) != (scale_b := other["options"].get("scale")):
@@ -122,12 +139,20 @@ def compare(
         if measure is None and not first.measures[key]["is_mean"]:
             notes.append(f"Left out: {key}, whose formula is not registered here. Compare from Python.")
             continue
-        (rows_a, reduction), (rows_b, _) = (
-            flattened(each._tallies(key), mean_of if measure is None else measure.value) for each in (first, second)
+        tested = partial(
+            _differences,
+            first._tallies(key),
+            second._tallies(key),
+            order,
+            first.higher_is_better[key],
+            level,
+            resamples,
+            seed,
         )
-        differences[key] = _difference(
-            rows_a, rows_b[order], reduction, first.higher_is_better[key], level, resamples, seed
-        )
+        (differences[key],) = tested(mean_of if measure is None else measure.value)
+        if measure is not None and (key in first.per_class or key in first.per_group):
+            found = zip(first.per_group.get(key) or first.classes or (), tested(measure.class_values), strict=True)
+            per_class[key] = {name: each for name, each in found if (each.a, each.b) != (None, None)}
 
     if not differences:
         raise ValueError(f"The reports have no measure to compare. {' '.join(notes)}")
@@ -137,12 +162,15 @@ def compare(
         notes.append("The reports name different targets: check that they are the same masks.")
     if len(order) < MIN_IMAGES:
         notes.append(TOO_FEW_IMAGES)
-    return Comparison(differences, len(order), level, notes)
-
-
-def _dimensions(report: Report) -> int | None:
-    sizes = report.settings.get("voxel_size")  # Reports of 0.1.0 lack it.
-    return None if sizes is None else len(next(iter(sizes.values())) if isinstance(sizes, dict) else sizes)
+    return Comparison(
+        differences,
+        len(order),
+        level,
+        notes,
+        per_class,
+        {key: second.measures[key] for key in differences},
+        [first.settings, second.settings],
+    )
 
 
 def _settings_of(report: Report, key: str, dims: int | None) -> dict[str, Any]:
@@ -168,17 +196,28 @@ def _check_units(one: dict[str, Any], other: dict[str, Any]) -> None:
         )
 
 
-def _difference(
-    a: Tensor, b: Tensor, reduction: Reduction, higher: bool | None, level: float, resamples: int, seed: int
-) -> Difference:
-    value_a, value_b = (reduction(rows.sum(dim=0, keepdim=True)).item() for rows in (a, b))
-    paired = Series(torch.stack([a, b], dim=1), lambda sums: reduction(sums[:, 1]) - reduction(sums[:, 0]))
-    ends, p_value = intervals([paired], level, resamples, seed)[0], swap_test(a, b, reduction, resamples, seed)
-    better = None
-    if higher is not None and p_value <= 1 - level + 1e-12:
-        better = "b" if (value_b > value_a) == higher else "a"
-    values = finite([value_a, value_b, value_b - value_a])
-    return Difference(values[0], values[1], values[2], finite(ends.tolist()), higher, better, finite(p_value))
+def _differences(
+    a: Rows,
+    b: Rows,
+    order: list[int],
+    higher: bool | None,
+    level: float,
+    resamples: int,
+    seed: int,
+    value: Callable[[Rows], Tensor],
+) -> list[Difference]:
+    """One for each number that `value` gives."""
+    (rows_a, reduction), rows_b = flattened(a, value), flattened(b, value)[0][order]
+    values = [reduction(rows.sum(dim=0, keepdim=True)).flatten() for rows in (rows_a, rows_b)]
+    paired = Series(torch.stack([rows_a, rows_b], dim=1), lambda sums: reduction(sums[:, 1]) - reduction(sums[:, 0]))
+    ends = intervals([paired], level, resamples, seed)[0].view(2, -1)
+    p_values = swap_test(rows_a, rows_b, reduction, resamples, seed).flatten()
+    found, columns = [], torch.stack([*values, values[1] - values[0], *ends, p_values], dim=1)
+    for first, second, change, low, high, p_value in finite(columns.tolist()):
+        is_clear = higher is not None and p_value is not None and p_value <= 1 - level + 1e-12
+        better = "ab"[(change > 0) == higher] if is_clear else None
+        found.append(Difference(first, second, change, [low, high], higher, better, p_value))
+    return found
 
 
 def _order_of(report: Report, *, like: Report) -> list[int]:

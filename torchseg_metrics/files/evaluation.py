@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,11 +20,12 @@ from torchseg_metrics.core.suite import protocol_arguments
 from torchseg_metrics.files.geometry import Geometry, unit_name
 from torchseg_metrics.files.modes import MODES, recorded_void, with_scores
 from torchseg_metrics.files.pairing import fitting_naming, pair_files, printable
-from torchseg_metrics.files.pictures import draw
+from torchseg_metrics.files.pictures import Painter
 from torchseg_metrics.files.reading import Source
 from torchseg_metrics.files.report import Report
 from torchseg_metrics.files.scoring import Scoring, checked_entries, report_of
 from torchseg_metrics.files.survey import Survey
+from torchseg_metrics.measures.block import BlockMeasure
 from torchseg_metrics.measures.object_table import matching_rule
 from torchseg_metrics.metrics import MEASURES, Measure
 from torchseg_metrics.protocols import PROTOCOLS
@@ -95,8 +95,7 @@ def evaluate(
         batch_size: The most images to score at once.
         progress: Show a progress bar on a terminal's standard error.
         **options: The mode's own, named as on the command line. For `"binary"`: `threshold`, `target_threshold`,
-            `from_logits`,
-            `nonzero`, `soft`, `mixed`, `full_scale`, `pred_background` and `target_background`.
+            `from_logits`, `nonzero`, `soft`, `mixed`, `full_scale`, `pred_background` and `target_background`.
             For `"classes"`: `num_classes`, `labels`, `colors`, `class_names`, `include_background`
             and `groups`. For both: `target_map` and `pred_map`. For `"regions"`: `level`.
 
@@ -153,6 +152,7 @@ def evaluate(
     settings = {
         "mode": mode,
         "protocol": protocol,
+        "metrics": entries and list(entries),
         "pred": printable(str(pred)),
         "targets": [printable(str(each)) for each in targets],
         **{name: text or None for name, text in naming.items()},
@@ -165,9 +165,16 @@ def evaluate(
         **survey.settings(steps),
         "device": str(scoring.device),
     }
-    rule = matching_rule(metric.measure for metric in suite._own().values())
+    measures, census = [metric.measure for metric in suite._own().values()], survey.census
     report = report_of(suite, chosen, settings, [pair.name for pair in pairs], notes + survey.notes())
-    report.draw = partial(draw, source, chosen, steps, scale or 1, rule)
+    report.sizes, report.confusions, report.blank, report._exact = (
+        census.sizes(),
+        census.confusions(),
+        census.blank,
+        census.exact,
+    )
+    block = next((each for each in measures if isinstance(each, BlockMeasure)), BlockMeasure())
+    report.draw = Painter(source, chosen, steps, block, matching_rule(measures))
     report.objects = scoring.objects
     return report
 

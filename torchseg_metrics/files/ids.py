@@ -28,7 +28,7 @@ class _IdReader(ABC):
     def read(self, raster: Raster) -> Labels:
         kind = "colours" if raster.rgb else "grey values" if raster.palette is None else "palette"
         if raster.nodata is None:
-            return Labels(self._ids(_exact(raster)), kind)
+            return Labels(self._ids(_exact(raster)), kind, palette=raster.palette)
         ids = self._ids(replace(raster, values=np.where(raster.nodata, self._any_id(), raster.values)))
         return Labels(np.where(raster.nodata, self.void, ids.astype(np.int64)), f"{kind}, with nodata as void")
 
@@ -69,7 +69,7 @@ class InstanceReader(RegionReader):
     ignored: tuple[int, ...] = ()
 
     def read(self, raster: Raster) -> Labels:
-        ids, kind, _ = super().read(raster)
+        ids, kind, *_ = super().read(raster)
         found = np.setdiff1d(Runs.of(ids).values, (0, self.void, *self.ignored))
         if len(found) and found[0] < 0:
             raise ValueError(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchseg_metrics.protocols import PROTOCOLS
+from torchseg_metrics.protocols import PROTOCOLS, voc_colour
 
 Colour = tuple[int, int, int]
 
@@ -51,7 +51,7 @@ def read_colours(source: str | Path, ignore_index: int | None, labels: Sequence[
     """`"voc"`, `"cityscapes"` or a file, whose rows are the `labels` in order unless they give ids."""
     void = _DEFAULT_VOID if ignore_index is None else ignore_index
     if str(source).lower() == "voc":
-        colours = {_voc_colour(id_): id_ for id_ in range(255)} | {_voc_colour(255): void}
+        colours = {voc_colour(id_): id_ for id_ in range(255)} | {voc_colour(255): void}
         return Legend(colours, dict(enumerate(PROTOCOLS["voc"].options["class_names"])), list(range(21)), void)
     if str(source).lower() == "cityscapes":
         from torchvision.datasets import Cityscapes
@@ -181,12 +181,6 @@ def _free_names(
     return [
         (line, {"id": match[1], "name": _unquoted(match[3])}) for (line, _), match in zip(lines, matches, strict=True)
     ]
-
-
-def _voc_colour(id_: int) -> Colour:
-    """The id's bits are dealt to red, green and blue in turn, from each channel's high bit down."""
-    red, green, blue = (sum((id_ >> (3 * k + c) & 1) << (7 - k) for k in range(3)) for c in range(3))
-    return red, green, blue
 
 
 def _colour_file(path: Path, ignore_index: int | None, labels: Sequence[int] | None) -> Legend:

@@ -15,7 +15,7 @@ from torchseg_metrics._inputs.tables import Groups, checked_groups
 from torchseg_metrics.files.binary import VOID, BinaryReader
 from torchseg_metrics.files.id_maps import MapSource, read_id_map
 from torchseg_metrics.files.ids import NO_REGION, ClassReader, InstanceReader, RegionReader
-from torchseg_metrics.files.legends import read_class_names, read_colours, read_regions
+from torchseg_metrics.files.legends import Colour, read_class_names, read_colours, read_regions
 from torchseg_metrics.files.reading import Reader
 
 _OBJECT_KEYS = (
@@ -37,6 +37,8 @@ class Mode:
         classes: The names of the classes, or of the groups that take their place.
         partitions_only: Whether ids have no meaning, so that only partition measures apply.
         ids: What files store for each class.
+        stored_names: The classes' names, also where groups take their place.
+        colours: The data set's own for each class.
         keys: The measures unless others are named, if not the default suite.
     """
 
@@ -48,6 +50,8 @@ class Mode:
     partitions_only: bool = False
     ids: Sequence[int] | None = None
     keys: Sequence[str] | None = None
+    stored_names: list[str] | None = None
+    colours: list[Colour] | None = None
 
 
 def binary(
@@ -127,7 +131,7 @@ def classes(
     target_map: MapSource = None,
     pred_map: MapSource = None,
     groups: Groups | None = None,
-    class_colors: str | None = None,
+    color_table: str | None = None,
 ) -> Mode:
     labels = None if labels is None else [int(label) for label in labels]
     ours, theirs = read_id_map("pred_map", pred_map), read_id_map("target_map", target_map)
@@ -181,8 +185,8 @@ def classes(
         )
     names = names or (legend.names if legend and theirs is None else {})
     colours, by_colour = legend.colours if legend else None, None
-    if class_colors is not None and legend is None:
-        by_colour = ClassReader(ids, (255,), read_colours(class_colors, None, None).colours)
+    if color_table is not None and legend is None:
+        by_colour = ClassReader(ids, (255,), read_colours(color_table, None, None).colours)
     target_reader = ClassReader(ids, ignored, colours, theirs, "--target-map", by_colour)
     return Mode(
         replace(target_reader, ignored=() if theirs else ignored, id_map=ours, map_option="--pred-map"),
@@ -205,7 +209,14 @@ def classes(
         },
         list(groups) if groups else _distinct_names(ids, names),
         ids=ids,
+        stored_names=_distinct_names(ids, names),
+        colours=_colours_of(ids, by_colour.colours if by_colour else None if theirs else colours),
     )
+
+
+def _colours_of(ids: Sequence[int], table: Mapping[Colour, int] | None) -> list[Colour] | None:
+    by_id = {id_: colour for colour, id_ in reversed(list((table or {}).items()))}
+    return [by_id[id_] for id_ in ids] if by_id.keys() >= {*ids} else None
 
 
 def by_index(groups: Groups, ids: Sequence[int]) -> Groups:

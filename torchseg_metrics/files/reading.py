@@ -23,11 +23,12 @@ _MAX_THREADS = 8
 
 
 class Labels(NamedTuple):
-    """A file's label map, and the kind of file that it was read as. A soft map may bring its probabilities."""
+    """A file's label map, the kind of file that it was read as, and any probabilities or palette that it had."""
 
     values: np.ndarray
     kind: str
     scores: np.ndarray | None = None
+    palette: np.ndarray | None = None
 
 
 class Reader(Protocol):

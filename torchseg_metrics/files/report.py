@@ -4,8 +4,9 @@ import base64
 import json
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,7 @@ from torch import Tensor
 from torchseg_metrics.core.catalogue import default_ranking
 from torchseg_metrics.core.measure import RATIO
 from torchseg_metrics.files.output import check_destinations, json_text, write_whole
-from torchseg_metrics.files.page import html_text
+from torchseg_metrics.files.page import report_text
 from torchseg_metrics.files.spreadsheets import images_text, objects_text
 from torchseg_metrics.files.tallies import description, rebuilt
 from torchseg_metrics.metrics import MEASURES, Measure, Rows
@@ -39,6 +40,7 @@ _PLAIN_FIELDS = {
     "images": list,
 }
 _ADDED_FIELDS = "measures", "arrays", "relative", "per_group"  # by version 2
+_ADDED_LISTS = "confusions", "blank"
 
 
 class Ratios(NamedTuple):
@@ -70,6 +72,11 @@ class Report:
         arrays: The values that are no single number, such as a matrix, as nested lists.
         relative: For the block error and HOSUR, the value as a share of a blank prediction's.
         per_group: For a measure with groups of its own, such as `category_iou`, each one's value by name.
+        sizes: For each image and class, its (images, columns) "target_pixels" and "predicted_pixels"; for regions, how
+            many each has.
+        confusions: The main pairs of a "true" and a wrongly "predicted" class, with their "pixels" and the "share" of
+            the true class that these are.
+        blank: The images whose prediction has one label throughout, and is wrong.
         objects: With `list_objects`, the rows of `functional.object_table`, with names and each object's "volume".
             They are not part of the JSON.
         draw: Gives the error picture of the image with a name. A loaded report has none.
@@ -93,6 +100,10 @@ class Report:
     relative: dict[str, float | None] = field(default_factory=dict, repr=False)
     per_group: dict[str, dict[str, float | None]] = field(default_factory=dict, repr=False)
     objects: list[dict[str, Any]] | None = field(default=None, repr=False, compare=False)
+    sizes: dict[str, Tensor] = field(default_factory=dict, repr=False, compare=False)
+    confusions: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    blank: list[str] = field(default_factory=list, repr=False)
+    _exact: set[str] = field(default_factory=set, repr=False, compare=False)
     _instances: dict[str, Measure] = field(default_factory=dict, repr=False, compare=False)
 
     def _measure(self, key: str) -> Measure | None:
@@ -122,9 +133,16 @@ class Report:
         csv: str | Path | None = None,
         html: str | Path | None = None,
         objects_csv: str | Path | None = None,
+        worst_by: str | Sequence[str] | None = None,
+        pictures: int | None = None,
     ) -> None:
-        """Write the report in any of its forms. If one cannot be written, none is."""
-        forms = ((json, _json_text), (csv, images_text), (html, html_text), (objects_csv, objects_text))
+        """Write the report in any of its forms. If one cannot be written, none is.
+
+        The page has `pictures` of the blank predictions and of the worst images by the measures in `worst_by`, in
+        turns. By default those are the leading measures, with three images each.
+        """
+        page = partial(report_text, worst_by=worst_by, pictures=pictures)
+        forms: Any = ((json, _json_text), (csv, images_text), (html, page), (objects_csv, objects_text))
         wanted = [(Path(path), render) for path, render in forms if path is not None]
         check_destinations((path for path, _ in wanted), self.settings)
         write_whole({path: render(self) for path, render in wanted})
@@ -165,6 +183,10 @@ class Report:
             if lengths != {len(names)} or key not in content["higher_is_better"]:
                 raise ValueError(f"its entries for {key!r} do not match its images")
         added = {name: dict(content.get(name, {})) for name in _ADDED_FIELDS}
+        added |= {name: list(content.get(name, ())) for name in _ADDED_LISTS}  # type: ignore[misc]
+        added["sizes"] = {
+            name: _unpacked(own["values"], own["shape"]) for name, own in content.get("sizes", {}).items()
+        }
         report = cls(**{name: content[name] for name in _PLAIN_FIELDS}, **added, ratios=ratios, rows=rows)  # type: ignore[arg-type]
         if "measures" not in content:
             _describe_first_release(report)
@@ -177,7 +199,7 @@ def _describe_first_release(report: Report) -> None:
         measure = MEASURES[key].with_options(**MEASURES[key].former_options())
         if key == "surface_dice" and report.settings.get("tolerance") is not None:
             measure = measure.with_options(tolerance=report.settings["tolerance"])
-        report.measures[key] = description(measure, len(report.classes or [0]))
+        report.measures[key] = description(measure, len(report.classes or [0]), key in report.per_class)
     if "block_error" in report.summary:
         # Which image had a class was not stored, but which classes no image had was.
         seen = [value is not None for value in report.per_class.get("block_error", [0])]
@@ -189,13 +211,14 @@ def _json_text(report: Report) -> str:
         key: {"shape": list(pair.numerators.shape)} | {half: _packed(rows) for half, rows in pair._asdict().items()}
         for key, pair in report.ratios.items()
     }
-    rows = {
-        key: {name: {"shape": list(values.shape), "values": _packed(values)} for name, values in own.items()}
-        for key, own in report.rows.items()
-        if own
-    }
-    plain = {name: getattr(report, name) for name in (*_PLAIN_FIELDS, *_ADDED_FIELDS)}
-    return json_text({"format_version": FORMAT_VERSION, **plain, "ratios": ratios, "rows": rows})
+    rows = {key: _packed_by_name(own) for key, own in report.rows.items() if own}
+    plain = {name: getattr(report, name) for name in (*_PLAIN_FIELDS, *_ADDED_FIELDS, *_ADDED_LISTS)}
+    packed = {"ratios": ratios, "rows": rows, "sizes": _packed_by_name(report.sizes)}
+    return json_text({"format_version": FORMAT_VERSION, **plain, **packed})
+
+
+def _packed_by_name(arrays: dict[str, Tensor]) -> dict[str, Any]:
+    return {name: {"shape": list(values.shape), "values": _packed(values)} for name, values in arrays.items()}
 
 
 def _packed(values: Tensor) -> str:

@@ -195,7 +195,10 @@ def report_of(
         notes=notes,
         images=[{"name": name} | {key: columns[key][row] for key in members} for row, name in enumerate(names)],
         ratios={key: Ratios(*(half.to(torch.float64, copy=True) for half in pair)) for key, pair in ratios.items()},
-        measures={key: description(metric.measure, len(metric.config.labels)) for key, metric in asked.items()},
+        measures={
+            key: description(metric.measure, len(metric.config.labels), metric.has_class_axis)
+            for key, metric in asked.items()
+        },
         rows={
             key: {
                 name: rows.to(torch.float64, copy=True)

@@ -2,7 +2,10 @@
 
 import csv
 import io
+import math
 from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
 
 from torchseg_metrics.files.output import finite
 
@@ -22,7 +25,19 @@ def images_text(report: "Report") -> str:
             raise ValueError(f"The classes' columns need the measure {key}: register it before writing the CSV.")
         for row, values in zip(rows, finite(measure.class_values(report._tallies(key)).float().tolist()), strict=True):
             row += values
+    for name, sizes in _sizes(report).items():
+        header += [f"{name}/{each}" for each in report.classes] if report.classes else [name]
+        for row, values in zip(rows, sizes.tolist(), strict=True):
+            row += values
     return _text([header, *rows])
+
+
+def _sizes(report: "Report") -> dict[str, Tensor]:
+    """The counts, and the pixels' volumes in the spacing's unit."""
+    counts, steps = {name: sizes.long() for name, sizes in report.sizes.items()}, report.settings.get("voxel_size", ())
+    voxels = [[math.prod(steps[image["name"]] if isinstance(steps, dict) else steps)] for image in report.images]
+    scaled = ((name.replace("pixels", "volume"), sizes) for name, sizes in report.sizes.items() if "pixels" in name)
+    return counts | {name: sizes * sizes.new_tensor(voxels) for name, sizes in scaled}
 
 
 def objects_text(report: "Report") -> str:

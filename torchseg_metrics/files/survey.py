@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from torchseg_metrics.files.census import Census
 from torchseg_metrics.files.ids import ONE_ID
 from torchseg_metrics.files.modes import Mode
-from torchseg_metrics.files.numbering import Numbering
 from torchseg_metrics.files.reading import Sample, Source
 
 
@@ -19,7 +19,7 @@ class Survey:
         self._source, self._has_spacing = source, has_spacing
         self._kinds = [Counter[str]() for _ in range(1 + references)]
         self._examples: list[dict[str, Path]] = [{} for _ in self._kinds]
-        self._numbering = None if mode.ids is None else Numbering(mode.ids, mode.inputs["ignore_index"])
+        self.census = Census(mode)
         self._first: tuple[Path, int, bool, str | None] | None = None
         self._spacings: dict[str, list[float]] = {}
 
@@ -41,8 +41,7 @@ class Survey:
         for folder, labels in zip(sample.folders, sample.labels, strict=True):
             self._kinds[folder][labels.kind] += 1
             self._examples[folder].setdefault(labels.kind, (path, *sample.pair.targets)[folder])  # type: ignore[arg-type]
-        if self._numbering is not None:
-            self._numbering.add(sample.labels[0].values, sample.labels[1].values)
+        self.census.add(sample)
 
     def check_folders(self) -> None:
         for examples in self._examples[1:]:
@@ -63,7 +62,7 @@ class Survey:
         }
 
     def notes(self) -> list[str]:
-        notes = [] if self._numbering is None else self._numbering.notes()
+        notes = self.census.notes()
         for side, kinds in zip(("prediction", "target"), self._kinds, strict=False):
             if all(kind.endswith(ONE_ID) for kind in kinds):
                 notes.append(

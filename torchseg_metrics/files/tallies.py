@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchseg_metrics.core.catalogue import averaging_of, family_of
 from torchseg_metrics.core.identity import option_text
 from torchseg_metrics.core.measure import RATIO
 from torchseg_metrics.core.statistics import mean_of_ratios
@@ -21,7 +22,7 @@ def _plain(value: Any) -> Any:
         return {"text": option_text(value)}
 
 
-def description(measure: Measure, classes: int) -> dict[str, Any]:
+def description(measure: Measure, classes: int, has_class_axis: bool) -> dict[str, Any]:
     """A measure's declaration and options, for JSON."""
     return {
         "name": measure.name or measure.key,
@@ -29,6 +30,8 @@ def description(measure: Measure, classes: int) -> dict[str, Any]:
         "bounds": [bound if abs(bound) < float("inf") else None for bound in measure.bounds],
         "unit": measure.unit,
         "pool": measure.pool,
+        "averaged": averaging_of(measure, has_classes=has_class_axis),
+        "family": family_of(measure),
         "class": type(measure).__qualname__,
         "options": {name: _plain(value) for name, value in measure.options.items()},
         "axes": list(measure.shape("score", classes)),

@@ -8,71 +8,107 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from torchseg_metrics.files.comparison import Comparison
+from torchseg_metrics.files import wording
+from torchseg_metrics.files.comparison import Comparison, Difference
+from torchseg_metrics.files.outline import LEADING, grouped
 from torchseg_metrics.files.report import Report
-from torchseg_metrics.files.wording import (
-    RELATIVE,
-    direction,
-    empty_text,
-    how_read,
-    interval,
-    lacking_intervals,
-    number,
-)
+from torchseg_metrics.files.wording import direction, interval, number, unit_of
 
-_CLASS_COLUMNS = ("iou", "dice", "hd95")
-_MAX_MATRIX_SIDE = 32
+_CLASS_COLUMNS, _CONFUSIONS = 5, 5
+
+
+def _print_classes(report: Report, leading: list[str]) -> None:
+    asked = [
+        key for key in report.settings.get("metrics") or dict.fromkeys([*leading, "dice"]) if key in report.per_class
+    ]
+    for start in range(0, len(asked), _CLASS_COLUMNS):
+        keys, counts = asked[start : start + _CLASS_COLUMNS], {} if start else report.empty_counts or {}
+        rows = [
+            [name, *(number(report.per_class[key][index]) for key in keys), *(str(n[index]) for n in counts.values())]
+            for index, name in enumerate(report.classes or ())
+            if any(report.per_class[key][index] is not None for key in keys)
+        ]
+        about = (
+            (key, unit_of(report.measures[key], report.settings), wording.pooling(report.measures[key])) for key in keys
+        )
+        _print_table(
+            ["Class", *(f"{key}{f' ({unit})' * bool(unit)}\n{how}" for key, unit, how in about), *counts], rows
+        )
+    for key, values in report.per_group.items():
+        _print_table(["Group", key], [[name, number(value)] for name, value in values.items()])
+    if report.confusions:
+        rows = [
+            [f"{each['true']} taken for {each['predicted']}", f"{each['share']:.1%}", f"{each['pixels']:,}"]
+            for each in report.confusions
+        ]
+        _print_table(["Confusion", "Of the true class", "Pixels"], rows[:_CONFUSIONS])
+    for names, rows in wording.matrices(report):
+        _print_table(["True, and predicted", *names], [[name, *row] for name, row in zip(names, rows, strict=True)])
 
 
 def print_report(report: Report) -> None:
-    if report.classes and report.per_class:
-        keys = [key for key in _CLASS_COLUMNS if key in report.per_class] or list(report.per_class)[:2]
-        counts = report.empty_counts or {}
-        rows = [
-            [name, *(number(report.per_class[key][index]) for key in keys), *(str(n[index]) for n in counts.values())]
-            for index, name in enumerate(report.classes)
-            if report.per_class[keys[0]][index] is not None
-        ]
-        _print_table(["Class", *keys, *counts], rows)
-    for key, values in report.per_group.items():
-        _print_table(["Group", key], [[name, number(value)] for name, value in values.items()])
-    for key, matrix in report.arrays.items():
-        if report.measures[key]["class"] == "ConfusionMeasure" and len(matrix) <= _MAX_MATRIX_SIDE:
-            names = report.classes if report.classes and len(report.classes) == len(matrix) else range(len(matrix))
-            cells = [[str(cell) if isinstance(cell, int) else number(cell) for cell in row] for row in matrix]
-            rows = [[str(name), *row] for name, row in zip(names, cells, strict=True)]
-            _print_table(["True, and predicted", *map(str, names)], rows)
-    rows = [
-        [key, direction(report.higher_is_better[key]), number(value), interval(report.intervals[key])]
-        for key, value in report.summary.items()
-    ]
-    if report.relative:
-        rows = [[*row, number(report.relative[row[0]]) if row[0] in report.relative else ""] for row in rows]
-    _print_table(["Measure", "Better", "Value", "95% interval", *["Relative"] * bool(report.relative)], rows)
-    counted = f" {empty_text(report.empty_counts)}" if report.empty_counts else ""
+    groups = grouped(report.summary, report.measures, report.settings)
+    _print_classes(report, groups[LEADING])
+    for heading, keys in groups.items() if report.summary else ():
+        rows = []
+        for key in keys:
+            value, described = number(report.summary[key]), report.measures[key]
+            value += f" {unit_of(described, report.settings)}".rstrip() * (report.summary[key] is not None)
+            value += f" ({number(report.relative[key])} relative)" if key in report.relative else ""
+            rows.append(
+                [
+                    key,
+                    direction(report.higher_is_better[key]),
+                    value,
+                    interval(report.intervals[key]),
+                    wording.pooling(described),
+                ]
+            )
+        _print_table([heading, "Better", "Value", "95% interval", "Averaged"], rows)
+    about = ((key, report.measures[key]) for key in groups[LEADING])
+    _print_lines(
+        f"{key}: {own['name']}. {own['meaning']} {wording.explanation(own, report.higher_is_better[key])}"
+        for key, own in about
+    )
+    counted = f" {wording.empty_text(report.empty_counts)}" if report.empty_counts else ""
     _print_lines(
         [
+            *["`torchseg-metrics measures` explains the others."] * (len(groups) > 1),
+            "",
             f"{_images(len(report.images))}.{counted}",
-            *lacking_intervals(report),
-            *[RELATIVE] * bool(report.relative),
-            *how_read(report.settings),
+            *wording.blank_text(report.blank),
+            *wording.lacking_intervals(report),
+            *[wording.RELATIVE] * bool(report.relative),
+            *wording.how_read(report.settings),
             *report.notes,
         ]
     )
 
 
-def print_comparison(comparison: Comparison) -> None:
+def _print_differences(heading: str, differences: dict[str, Difference], level: float) -> None:
     rows = [
         [
-            key,
+            name,
             *map(number, (each.a, each.b, each.difference)),
             interval(each.interval),
             number(each.p_value),
             (each.better or "-").upper(),
         ]
-        for key, each in comparison.differences.items()
+        for name, each in differences.items()
     ]
-    _print_table(["Measure", "A", "B", "B - A", f"{100 * comparison.level:g}% interval", "p", "Better"], rows)
+    _print_table([heading, "A", "B", "B - A", f"{100 * level:g}% interval", "p", "Better"], rows)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    settings = comparison.settings[-1]
+    groups = grouped(comparison.differences, comparison.measures, settings)
+    units = {key: f" ({unit})" if (unit := unit_of(own, settings)) else "" for key, own in comparison.measures.items()}
+    for key in [key for key in groups[LEADING] if key in comparison.per_class][
+        : None if settings.get("metrics") else 1
+    ]:
+        _print_differences(f"{key}{units[key]} by class", comparison.per_class[key], comparison.level)
+    for heading, keys in groups.items():
+        _print_differences(heading, {key + units[key]: comparison.differences[key] for key in keys}, comparison.level)
     closing = f"{_images(comparison.images)}, paired by name. "
     closing += f"A report is called better where p is at most {1 - comparison.level:g}."
     _print_lines([closing, *comparison.notes])
@@ -94,9 +130,9 @@ def _print_lines(lines: Iterable[str]) -> None:
 
 def _print_table(headings: list[str], rows: list[list[str]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column(headings[0], overflow="fold")
+    table.add_column(_plain(headings[0]), overflow="fold")
     for heading in headings[1:]:
-        table.add_column(_plain(heading), justify="right", no_wrap=True)
+        table.add_column(Text("\n").join(map(_plain, heading.split("\n"))), justify="right", no_wrap=True)
     for row in rows:
         table.add_row(*map(_plain, row))
     # In a pipe or a log there is no edge to fold names at.

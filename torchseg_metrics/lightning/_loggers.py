@@ -1,6 +1,8 @@
 """Handing values and pictures to Lightning's loggers."""
 
+import io
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,22 +33,19 @@ def log_scalars(module: LightningModule, scalars: dict[str, Tensor], flat_keys: 
     log({key: scalars[key] for key, flat in renamed.items() if key != flat}, logger=False)  # For monitors.
 
 
-def log_picture(trainer: Trainer, key: str, figure: Figure, log_dir: str) -> None:
-    """To each logger that takes pictures or, if none does, to a file under `log_dir`."""
-    figure.canvas.draw()
-    pixels = np.array(figure.canvas.buffer_rgba())[..., :3].copy()  # type: ignore[attr-defined]
-    step, taken = trainer.global_step, False
+def _log_file(
+    trainer: Trainer, key: str, extension: str, content: bytes, log_dir: str, direct: dict[str, Callable[[Any], Any]]
+) -> None:
+    """To each logger that takes it `direct` or as a file or, if none does, to a file under `log_dir`."""
     folder = "/".join(re.sub(r"[^\w-]", "_", part) for part in key.split("/") if part)
-    name = f"epoch{trainer.current_epoch:03d}-step{step:06d}.png"
+    name, taken = f"epoch{trainer.current_epoch:03d}-step{trainer.global_step:06d}.{extension}", False
     logger: Any
     for logger in trainer.loggers:
-        if _is_a(logger, "TensorBoardLogger"):
-            logger.experiment.add_image(key, pixels, step, dataformats="HWC")
-        elif _is_a(logger, "WandbLogger"):
-            logger.log_image(key, [pixels], step=step)
+        if log := next((log for kind, log in direct.items() if _is_a(logger, kind)), None):
+            log(logger)
         elif _is_a(logger, "MLFlowLogger"):
             with TemporaryDirectory() as temporary:
-                imsave(Path(temporary, name), pixels)
+                Path(temporary, name).write_bytes(content)
                 logger.experiment.log_artifact(logger.run_id, str(Path(temporary, name)), folder)
         else:
             continue
@@ -55,5 +54,33 @@ def log_picture(trainer: Trainer, key: str, figure: Figure, log_dir: str) -> Non
         # The log folder may be remote.
         files, root = fsspec.core.url_to_fs(log_dir)
         files.makedirs(f"{root}/{folder}", exist_ok=True)
-        with files.open(f"{root}/{folder}/{name}", "wb") as file:
-            imsave(file, pixels, format="png")
+        files.pipe_file(f"{root}/{folder}/{name}", content)
+
+
+def log_picture(trainer: Trainer, key: str, figure: Figure, log_dir: str) -> None:
+    """A figure, as pixels."""
+    figure.canvas.draw()
+    pixels, png = np.array(figure.canvas.buffer_rgba())[..., :3].copy(), io.BytesIO()  # type: ignore[attr-defined]
+    imsave(png, pixels, format="png")
+    direct = {
+        "TensorBoardLogger": lambda logger: logger.experiment.add_image(
+            key, pixels, trainer.global_step, dataformats="HWC"
+        ),
+        "WandbLogger": lambda logger: logger.log_image(key, [pixels], step=trainer.global_step),
+    }
+    _log_file(trainer, key, "png", png.getvalue(), log_dir, direct)
+
+
+def log_text(trainer: Trainer, key: str, lines: list[str], log_dir: str) -> None:
+    """What a picture under this key could not show."""
+    lines, step = [" ".join(line.splitlines()) for line in lines], trainer.global_step
+    direct = {
+        # Indented, so that TensorBoard does not read names as Markdown.
+        "TensorBoardLogger": lambda logger: logger.experiment.add_text(
+            key, "".join(f"    {line}\n" for line in lines), step
+        ),
+        "WandbLogger": lambda logger: logger.log_text(
+            f"{key}_legend", ["legend"], [[line] for line in lines], step=step
+        ),
+    }
+    _log_file(trainer, key, "txt", "\n".join(lines).encode("utf-8", "replace"), log_dir, direct)

@@ -17,7 +17,7 @@ from torchseg_metrics.core.catalogue import default_ranking
 from torchseg_metrics.core.class_value import ClassValue
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.core.suite import DeclaredSuite, Entries, SuiteOptions, protocol_arguments
-from torchseg_metrics.lightning._loggers import log_picture, log_scalars
+from torchseg_metrics.lightning._loggers import log_picture, log_scalars, log_text
 from torchseg_metrics.lightning._ranks import Shard, from_all_ranks
 from torchseg_metrics.lightning._step import read_step
 from torchseg_metrics.lightning._worst import WorstImages
@@ -27,7 +27,9 @@ from torchseg_metrics.metrics import ConfusionMatrix, SegmentationSuite, Thresho
 from torchseg_metrics.plots import confusion_picture, curve_picture
 from torchseg_metrics.plots._panels import draw_scenes
 from torchseg_metrics.plots._scenes import read_scenes
-from torchseg_metrics.plots._sheet import MAX_ROWS
+from torchseg_metrics.plots._sheet import MAX_ROWS, is_drawable
+from torchseg_metrics.plots._style import ClassColors, style_of
+from torchseg_metrics.protocols import PROTOCOLS
 
 Stage = Literal["val", "test"]
 
@@ -97,6 +99,7 @@ class SegmentationEvaluator(Callback):
         per_key: As for the suite.
         per_class: As for the suite, like `prefix`, `postfix` and the options below. Not with a suite.
         class_names: As for the suite, and for the picture's legend.
+        class_colors: Red, green and blue for each class, from 0 to 255, for the picture.
         prefix: Comes after the stage. If it starts with `val` or `test`, that word becomes the stage, so
             `"val_"` gives `val_iou` and `test_iou`.
         postfix: As for the suite.
@@ -114,6 +117,7 @@ class SegmentationEvaluator(Callback):
         per_key: Mapping[str, Mapping[str, Any]] | None = None,
         per_class: bool = False,
         class_names: ClassNames | None = None,
+        class_colors: ClassColors | None = None,
         prefix: str | None = None,
         postfix: str | None = None,
         **options: Unpack[SuiteOptions],
@@ -153,11 +157,16 @@ class SegmentationEvaluator(Callback):
         if self._class_names is not None and self._config.groups is None:
             classes = self._config.num_classes or len(self._class_names)
             self._class_names = class_name_list(self._class_names, classes, self._config.ignored_labels)
+        self._style = partial(style_of, self._config, class_names=self._class_names, class_colors=class_colors)
+        if self._config.columns:
+            self._style(self._config.columns)  # Bad colours are refused now, not after an epoch.
 
     @classmethod
     def from_protocol(cls, name: str, **overrides: Any) -> Self:
         """The callback for `SegmentationSuite.from_protocol`. `overrides` are any of its own arguments."""
-        return cls(**protocol_arguments(name, overrides))
+        arguments = protocol_arguments(name, overrides)
+        arguments.setdefault("class_colors", PROTOCOLS[name].class_colors)
+        return cls(**arguments)
 
     def suite(self, stage: Stage = "val", dataloader_idx: int = 0) -> SegmentationSuite:
         """The suite of the latest epoch, for its `samples()`, `worst()` or `confidence_interval()`."""
@@ -235,8 +244,11 @@ class SegmentationEvaluator(Callback):
             if chosen:
                 titles = [f"{name}: {self._by} {score:.4g}" for name, score, _ in chosen]
                 scenes = [scene for *_, scene in chosen]
-                figure = draw_scenes(scenes, titles, self._config, self._block, self._class_names)
-                figures[suite._set_name("worst_images")] = figure
+                key, style = suite._set_name("worst_images"), self._style(scenes[0].target.shape[1])
+                figures[key] = draw_scenes(scenes, titles, self._config, self._block, style)
+                if not all(map(is_drawable, (*style.names, *titles))):
+                    names = (f"class {label}: {name}" for label, name in enumerate(style.names) if self._class_names)
+                    log_text(trainer, key + suffix, [*titles, *names], log_dir)
             for key, figure in figures.items():
                 log_picture(trainer, key + suffix, figure, log_dir)
         if trainer.sanity_checking:

@@ -27,7 +27,7 @@ Part = Literal["average_precision", "best_iou", "best_dice", "best_threshold"] |
 Criterion = Literal["iou", "dice", "roc", "precision_recall"]
 
 
-def _curves(counts: Tensor) -> dict[str, Tensor]:
+def curves_of(counts: Tensor) -> dict[str, Tensor]:
     """From (..., 2, LEVELS) histograms."""
     false, true = at_or_above(counts).unbind(dim=-2)
     background, objects = false[..., :1], true[..., :1]
@@ -42,7 +42,7 @@ def _curves(counts: Tensor) -> dict[str, Tensor]:
 
 
 def _best_threshold(counts: Tensor, by: Criterion) -> Tensor:
-    curves = _curves(counts)
+    curves = curves_of(counts)
     curves |= {"roc": curves["recall"] - curves["false_alarm_rate"], "precision_recall": curves["dice"]}
     curve = curves[one_of("by", by, ("iou", "dice", "roc", "precision_recall"))]
     return threshold_of(best_level(curve)).where(counts[..., 1, :].any(dim=-1) & ~curve.isnan().all(dim=-1), math.nan)
@@ -74,7 +74,7 @@ class ThresholdCurvesMeasure(OfSoftMaps):
         counts = rows["counts"]
         if self.part == "best_threshold":
             return _best_threshold(counts, "iou")
-        curves, shares = _curves(counts), counts / counts.sum(dim=-1, keepdim=True)
+        curves, shares = curves_of(counts), counts / counts.sum(dim=-1, keepdim=True)
         if self.part is None:
             return (shares[..., 0, :] * (curves["recall"] - shares[..., 1, :] / 2)).sum(dim=-1)
         if self.part == "average_precision":
@@ -126,7 +126,7 @@ class ThresholdCurves(SegmentationMetric):
 
     def curves(self) -> dict[str, Tensor]:
         """The (256,) `functional.threshold_curves` of all pixels so far. `plots.curve_picture` draws them."""
-        return {name: curve.float() for name, curve in _curves(self._counts()).items()}
+        return {name: curve.float() for name, curve in curves_of(self._counts()).items()}
 
     def best_threshold(self, by: Criterion = "iou") -> float:
         """The `threshold` with the best "iou" or "dice"; for "precision_recall", F1; or for "roc", Youden's J."""
@@ -185,5 +185,5 @@ def threshold_curves(
     groups, reader = reference_scores(
         ThresholdCurvesMeasure(stretch=stretch), preds, target, inputs, lambda rows: rows["counts"]
     )
-    curves = _curves(torch.cat([counts.nansum(dim=1) for counts in groups]))
+    curves = curves_of(torch.cat([counts.nansum(dim=1) for counts in groups]))
     return {name: as_result([curve], reader, has_classes=False) for name, curve in curves.items()}

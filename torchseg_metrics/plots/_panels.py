@@ -4,54 +4,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
-from matplotlib import colormaps
-from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
 from torch import Tensor
 
 from torchseg_metrics._inputs import Batch, Config
-from torchseg_metrics._inputs.checks import ClassNames, class_name_list
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics.measures.block import BlockMeasure
 from torchseg_metrics.measures.object_table import Status
 from torchseg_metrics.plots._pixels import coloured, packed, panel, runs, strips
 from torchseg_metrics.plots._scenes import OUTLINE, Scenes
-from torchseg_metrics.plots._sheet import Legend, Row, sheet
-
-WHITE, DARK, RIGHT, VOID = (255, 255, 255), (45, 45, 50), (228, 228, 228), (150, 150, 150)
-# Each runs from a block error of 0 to one of 1. Blue and orange stay apart for colour-blind readers.
-MISS = ((110, 180, 240), (8, 48, 140))
-FALSE_ALARM = ((255, 180, 90), (175, 35, 0))
-CONFUSION = ((215, 150, 225), (95, 15, 120))
+from torchseg_metrics.plots._sheet import Legend, Row, is_drawable, sheet
+from torchseg_metrics.plots._style import DARK, RIGHT, VOID, WHITE, Style, palette
 
 _MAX_LEGEND_CLASSES, _SHADES = 24, 256
-# Tableau's, without grey. Those that also mark errors come last.
-_HUES = (2, 6, 8, 9, 5, 3, 4, 0, 1)
-_GOLDEN = (5**0.5 - 1) / 2
 
 
-def palette(count: int) -> Tensor:
-    """uint8 (count, 3) colours, none of them grey. A label's colour does not depend on the count."""
-    steps = torch.arange(count, dtype=torch.float64)
-    hsv = torch.stack([steps * _GOLDEN % 1, 0.45 + 0.2 * (steps % 3), 0.95 - 0.25 * (steps % 2)], dim=1)
-    colours = torch.from_numpy(hsv_to_rgb(hsv.numpy()))
-    tableau = [colormaps["tab20"](2 * hue + pale)[:3] for pale in (0, 1) for hue in _HUES]
-    colours[: len(tableau)] = torch.tensor(tableau)[:count]
-    return (colours * 255).round().to(torch.uint8)
-
-
-def _class_colours(config: Config, channels: int) -> Tensor:
-    if config.has_channels:
-        return palette(channels)
-    objects = palette(config.num_classes - 1) if config.num_classes else torch.tensor([WHITE], dtype=torch.uint8)
-    return torch.cat([torch.tensor([DARK], dtype=torch.uint8), objects])
-
-
-def _label_panel(maps: Tensor, config: Config) -> Tensor:
-    codes, colours = maps.numpy(), _class_colours(config, len(maps)).numpy()
+def _label_panel(maps: Tensor, config: Config, style: Style) -> Tensor:
+    codes, colours = maps.numpy(), style.colours
     if not config.has_channels:
-        table = packed([*colours, WHITE if config.has_class_axis else DARK, VOID])
+        table = packed([*colours, WHITE if config.has_class_axis else DARK, style.void])
         return panel(codes.shape[1:], lambda rows: coloured(codes[0, rows], table.take))
 
     def mixed(rows: slice) -> np.ndarray:
@@ -61,36 +32,49 @@ def _label_panel(maps: Tensor, config: Config) -> Tensor:
         for colour, mask in zip(colours, masks, strict=True):
             mix[mask] += colour
         pixels = np.where(layers > 0, packed(mix // layers.clip(min=1)[..., None]), packed(DARK))
-        return np.where((codes[:, rows] == config.void).all(axis=0), packed(VOID), pixels)
+        return np.where((codes[:, rows] == config.void).all(axis=0), packed(style.void), pixels)
 
     return panel(codes.shape[1:], mixed)
 
 
-def _class_legend(shown: Sequence[Tensor], config: Config, names: ClassNames | None) -> Legend:
+def _class_legend(scenes: Sequence[Scenes], config: Config, style: Style) -> Legend:
     if not config.has_class_axis:
         return []
-    colours = _class_colours(config, len(shown[0])).tolist()
-    names = names if config.groups is None else list(config.groups)
-    names = None if names is None else class_name_list(names, len(colours), config.ignored_labels)
-    areas = torch.zeros(len(colours) + 2, dtype=torch.int64)
-    for codes in shown:
-        for strip in (codes.numpy()[:, rows] for rows in strips(codes.shape[1:])):
-            counts = (strip == 1).sum(axis=(1, 2)) if config.has_channels else np.bincount(*runs(strip))
-            areas[: len(counts)] += torch.from_numpy(counts).long()
-    largest = areas[:-2].argsort(descending=True, stable=True)[:_MAX_LEGEND_CLASSES]
-    labels = sorted(largest[areas[largest] > 0].tolist())
-    legend = [(f"class {label}" if names is None else names[label], tuple(colours[label])) for label in labels]
+    areas, lost = np.zeros(len(style.names) + 2), np.zeros((2, len(style.names)), bool)
+    for scene in scenes:
+        lost[:, : scene.lost.shape[2]] |= scene.lost[0].numpy()
+        for codes in scene.unpadded()[:2]:
+            for strip in (codes.numpy()[:, rows] for rows in strips(codes.shape[1:])):
+                counts = (strip == 1).sum(axis=(1, 2)) if config.has_channels else np.bincount(*runs(strip))
+                areas[: len(counts)] += counts
+    areas[:-2][lost.any(axis=0)] = np.inf
+    largest = (-areas[:-2]).argsort(kind="stable")[:_MAX_LEGEND_CLASSES]
+    legend: Legend = []
+    for label in sorted(largest[areas[largest] > 0].tolist()):
+        fate = ", ".join(word for word, classes in zip(("invented", "missed"), lost, strict=True) if classes[label])
+        legend.append((style.names[label] + f" ({fate})" * bool(fate), tuple(style.colours[label].tolist())))
     return legend + [("no class", WHITE)] * bool(areas[-2])
 
 
-def _error_panel(batch: Batch, block: BlockMeasure) -> Tensor:
+def _shadow_panels(shadows: Tensor, config: Config, style: Style) -> dict[str, Tensor]:
+    colours = packed([DARK, *(style.colours if config.has_class_axis else [WHITE])])
+    captions = "Invented altogether, through all slices", "Missed altogether, through all slices"
+
+    def painted(marks: np.ndarray) -> Tensor:
+        return panel(marks.shape, lambda rows: coloured(marks[rows], colours.take))
+
+    sides = list(zip(captions, shadows.numpy(), strict=False))[::-1]
+    return {caption: painted(marks) for caption, marks in sides if marks.any()}
+
+
+def _error_panel(batch: Batch, block: BlockMeasure, style: Style) -> Tensor:
     config, (all_preds, all_target) = batch.config, (side.numpy() for side in batch.maps)
     all_shades = block.pixel_errors(batch).numpy()
     grounds = packed([WHITE, RIGHT, VOID])
-    shaded = packed([np.linspace(*ramp, _SHADES).round() for ramp in (MISS, FALSE_ALARM, CONFUSION)])
+    shaded = packed([np.linspace(*ramp, _SHADES).round() for ramp in style.ramps])
 
     def is_object(codes: np.ndarray) -> np.ndarray:
-        return (codes > 0) & (codes < batch.classes)
+        return (codes >= style.has_background) & (codes < batch.classes)
 
     def paint(rows: slice) -> np.ndarray:
         preds, target = (side[:, rows].reshape(len(side), -1) for side in (all_preds, all_target))
@@ -112,22 +96,22 @@ def _error_panel(batch: Batch, block: BlockMeasure) -> Tensor:
     return panel(all_target.shape[1:], paint)
 
 
-def _error_legend(config: Config) -> Legend:
+def _error_legend(config: Config, style: Style) -> Legend:
     if config.has_channels:
         names = ["miss", "false alarm", "both"]
-    elif (config.num_classes or 2) > 2:
-        names = ["miss (taken for class 0)", "false alarm (on class 0)", "another wrong class"]
+    elif not style.has_background:
+        names = ["wrong class"]
     else:
-        names = ["miss", "false alarm"]
-    middles = torch.tensor([MISS, FALSE_ALARM, CONFUSION]).sum(dim=1) // 2
-    return [(name, tuple(colour)) for name, colour in zip(names, middles.tolist(), strict=False)]
+        names = ["miss", "false alarm", "another wrong class"][: len(style.names)]
+    middles = np.sum(style.ramps, axis=1) // 2
+    return [*((name, tuple(colour)) for name, colour in zip(names, middles.tolist(), strict=False)), ("right", RIGHT)]
 
 
-def _class_panels(batch: Batch, block: BlockMeasure) -> dict[str, Tensor]:
+def _class_panels(batch: Batch, block: BlockMeasure, style: Style) -> dict[str, Tensor]:
     return {
-        "Target": _label_panel(batch.target, batch.config),
-        "Prediction": _label_panel(batch.preds, batch.config),
-        "Errors (darker: higher block error)": _error_panel(batch, block),
+        "Target": _label_panel(batch.target, batch.config, style),
+        "Prediction": _label_panel(batch.preds, batch.config, style),
+        "Errors (darker: higher block error)": _error_panel(batch, block, style),
     }
 
 
@@ -190,13 +174,14 @@ def _object_panel(objects: np.ndarray) -> Tensor:
     )
 
 
-def scene_row(scene: Scenes, title: str, config: Config, block: BlockMeasure) -> Row:
+def scene_row(scene: Scenes, title: str, config: Config, block: BlockMeasure, style: Style) -> Row:
     """The panels of a batch of one on the CPU. Region ids get boundaries in place of errors."""
-    preds, target, photo, objects = scene.unpadded()
+    preds, target, photo, objects, shadows = scene.unpadded()
     batch = Batch(preds, target, replace(config, spatial_dims=2, spacing=None))
     panels = {"Image": photo} if len(photo) else {}
-    panels |= _region_panels(batch) if config.any_ids else _class_panels(batch, block)
+    panels |= _region_panels(batch) if config.any_ids else _class_panels(batch, block, style)
     panels |= {"Objects": _object_panel(objects.numpy())} if len(objects) else {}
+    panels |= _shadow_panels(shadows, config, style)
     aspect, axis, index = scene.layout[0, 2:].tolist()
     where = f"slice {index:.0f} of axis {axis:.0f}" if axis >= 0 else ""
     return Row(list(panels.items()), ", ".join(filter(None, (title, where))), aspect)
@@ -207,7 +192,7 @@ def _has_void(target: np.ndarray, config: Config) -> bool:
     return config.void is not None and any(found)
 
 
-def legends(scenes: Sequence[Scenes], config: Config, class_names: ClassNames | None) -> dict[str, Legend]:
+def legends(scenes: Sequence[Scenes], config: Config, style: Style) -> dict[str, Legend]:
     """What the colours in the rows of these scenes mean."""
     shown = [codes for scene in scenes for codes in scene.unpadded()[:2]]
     void: Legend = [("void", VOID)] * any(_has_void(target.numpy(), config) for target in shown[1::2])
@@ -215,19 +200,20 @@ def legends(scenes: Sequence[Scenes], config: Config, class_names: ClassNames | 
         return {"Boundary": _BOUNDARY_LEGEND + void}
     objects = _OBJECT_LEGEND * bool(scenes[0].objects.shape[1])
     return {
-        "Errors": _error_legend(config) + void,
+        "Errors": _error_legend(config, style) + void,
         "Objects": objects,
-        "Classes": _class_legend(shown, config, class_names),
+        "Classes": _class_legend(scenes, config, style) + [("void", style.void)] * (bool(void) and style.void != VOID),
     }
 
 
+def drawable(style: Style) -> Style:
+    """With numbers in place of the names that no installed font can show."""
+    return style._replace(names=[name if is_drawable(name) else f"class {n}" for n, name in enumerate(style.names)])
+
+
 def draw_scenes(
-    scenes: Sequence[Scenes],
-    titles: Sequence[str],
-    config: Config,
-    block: BlockMeasure,
-    class_names: ClassNames | None = None,
+    scenes: Sequence[Scenes], titles: Sequence[str], config: Config, block: BlockMeasure, style: Style
 ) -> Figure:
     """A row for each scene."""
-    rows = [scene_row(scene, title, config, block) for scene, title in zip(scenes, titles, strict=True)]
-    return sheet(rows, legends(scenes, config, class_names))
+    rows = [scene_row(scene, title, config, block, style) for scene, title in zip(scenes, titles, strict=True)]
+    return sheet(rows, legends(scenes, config, drawable(style)))

@@ -8,8 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-MAX_SIDE = 720
-"""About twice a panel's size on the figure."""
+MAX_SIDE = 1024
 _STRIP_PIXELS = 2**18
 
 

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs import Batch, Config, Images, Reader
 from torchseg_metrics._inputs.shapes import plain_tensor
 from torchseg_metrics._kernels.numbers import repeated
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
+from torchseg_metrics.measures._classes import missed_and_invented
 from torchseg_metrics.measures._matching import Matched
 from torchseg_metrics.measures.object_table import status_maps
 
@@ -30,6 +31,10 @@ class Scenes(NamedTuple):
     """(N, 5): height, width, a pixel's height over its width, and a volume's axis and slice (else -1)."""
     objects: Tensor
     """uint8 (N, 2, H, W): each side's `Status`, and OUTLINE; or with no channels if objects are not shown."""
+    lost: Tensor
+    """bool (N, 2, C): the classes that a volume's prediction invents, and misses, altogether. In 2D, C is 0."""
+    shadows: Tensor
+    """(N, 2, H, W): 1 more than such a class, wherever any slice has one. In 2D it has no channels."""
 
     def take(self, places: Tensor | slice) -> "Scenes":
         return Scenes(*(part[places] for part in self))
@@ -38,9 +43,9 @@ class Scenes(NamedTuple):
         return Scenes(*(part.cpu() for part in self))
 
     def unpadded(self) -> list[Tensor]:
-        """The first image's (channels, H, W) maps, photo and objects. This reads its size from the device."""
+        """The first image's (channels, H, W) maps, photo, objects and shadows. This reads its size from the device."""
         height, width = map(int, self.layout[0, :2])
-        return [part[0, :, :height, :width].contiguous() for part in (*self[:3], self.objects)]
+        return [part[0, :, :height, :width].contiguous() for part in (*self[:3], self.objects, self.shadows)]
 
 
 def joined(batches: Sequence[Scenes]) -> Scenes:
@@ -113,6 +118,27 @@ def _object_planes(batch: Batch, rule: Matched, axis: int, index: Tensor) -> Ten
     return torch.stack(planes, dim=1)
 
 
+def _lost_classes(batch: Batch, channels: int, axis: int) -> tuple[Tensor, Tensor]:
+    """`Scenes.lost` and `Scenes.shadows`, for each image and reference."""
+    counts, labels = missed_and_invented(batch), batch.labels
+    lost = (
+        torch.stack([counts["invented"], counts["missed"]], dim=1)
+        .unflatten(0, (-1, channels))
+        .transpose(1, 2)
+        .flatten(2)
+        > 0
+    )
+    lost = batch.config.fill_unscored(lost, False)
+    marks = lost * torch.arange(1, lost.shape[2] + 1, dtype=torch.int32, device=batch.device)
+    tables = pad(marks.unflatten(2, (channels, -1)).transpose(1, 2).flatten(0, 1), (labels.start, 2))
+    shadows = [
+        tables[pair, side].index_select(0, codes[pair].flatten().int()).view_as(codes[pair]).amax(dim=axis)
+        for pair in range(batch.pairs)
+        for side, codes in enumerate(batch.maps)
+    ]
+    return lost, torch.stack(shadows).unflatten(0, (-1, channels, 2)).amax(dim=1)
+
+
 def _scenes(batch: Batch, images: int, channels: int, photos: Any, rule: Matched | None) -> Scenes:
     config, device, size = batch.config, batch.device, list(batch.target.shape[1:])
     preds, target = (maps.view(images, -1, channels, *size) for maps in (batch.preds, batch.target))
@@ -137,12 +163,17 @@ def _scenes(batch: Batch, images: int, channels: int, photos: Any, rule: Matched
     if rule is not None:
         planes = _object_planes(batch, rule, axis, index).unflatten(0, (images, -1, channels))[shown]
         objects = config.fill_unscored(planes.movedim(1, -1), 0).amax(dim=-1) if config.has_channels else planes[:, 0]
+    lost, shadows = preds.new_zeros(images, 2, 0, dtype=torch.bool), torch.zeros_like(preds[:, :0], dtype=torch.int32)
+    if axis >= 0 and not config.any_ids:
+        lost, shadows = (part.unflatten(0, (images, -1))[shown] for part in _lost_classes(batch, channels, axis))
     return Scenes(
         preds,
         target,
         torch.zeros_like(preds[:, :0], dtype=torch.uint8) if photos is None else as_rgb(photos, preds.shape[-2:]),
         torch.stack([height, width, steps[:, down] / steps[:, across], axes, index.to(steps.dtype)], dim=1),
         objects,
+        lost,
+        shadows,
     )
 
 

@@ -3,9 +3,11 @@
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import torch
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -13,11 +15,21 @@ from matplotlib.patches import Patch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-Colour: TypeAlias = tuple[int, int, int]
+from torchseg_metrics.plots._style import Colour
+
 Legend: TypeAlias = list[tuple[str, Colour]]
 
 INK = "#222222"
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK}
+_WIDE_FONTS = (
+    "Noto Sans CJK SC",
+    "Noto Sans CJK JP",
+    "Microsoft YaHei",
+    "PingFang SC",
+    "Arial Unicode MS",
+    "WenQuanYi Zen Hei",
+)
+_FONTS = ["DejaVu Sans", *sorted({*_WIDE_FONTS} & {*font_manager.get_font_names()}, key=_WIDE_FONTS.index)]
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False, "color": INK, "family": _FONTS}
 """Text options under which a name such as `$x_1$` stays as it is."""
 
 MAX_ROWS = 64
@@ -43,9 +55,23 @@ class Row:
         return min(max(self.aspect * height / width, 1 / 12), 12)
 
 
+@cache
+def _glyphs() -> frozenset[int]:
+    return frozenset(
+        code for name in _FONTS for code in font_manager.get_font(font_manager.findfont(name)).get_charmap()
+    )
+
+
+def is_drawable(text: str) -> bool:
+    """Whether the installed fonts have all its characters, which would otherwise be boxes."""
+    return text.isascii() or all(ord(character) in _glyphs() for character in text)
+
+
 def shortened(text: object, length: int) -> str:
-    """One line of at most `length` characters. The middle goes, since paths differ at their ends."""
-    line = "".join(character if character.isprintable() else " " for character in str(text))
+    """One line of at most `length` characters, with those that no font has spelled out. The middle goes first."""
+    line = "".join(
+        " " if not each.isprintable() else each if is_drawable(each) else ascii(each)[1:-1] for each in str(text)
+    )
     return line if len(line) <= length else f"{line[: length // 3]}…{line[length // 3 + 1 - length :]}"
 
 

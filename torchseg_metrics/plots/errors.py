@@ -13,9 +13,10 @@ from torchseg_metrics.core.measure import input_config
 from torchseg_metrics.measures._matching import Matched
 from torchseg_metrics.measures.block import BlockMeasure, BlockOptions, block_error
 from torchseg_metrics.measures.objects import ObjectF1Measure
-from torchseg_metrics.plots._panels import draw_scenes, legends, scene_row
+from torchseg_metrics.plots._panels import draw_scenes, drawable, legends, scene_row
 from torchseg_metrics.plots._scenes import Scenes, read_scenes
 from torchseg_metrics.plots._sheet import MAX_ROWS, Row, sheet, shortened
+from torchseg_metrics.plots._style import ClassColors, Style, style_of
 
 
 def _one_by_one(
@@ -39,6 +40,10 @@ def _one_by_one(
     return scenes
 
 
+def _style(scenes: Sequence[Scenes], config: Config, names: ClassNames | None, colours: ClassColors | None) -> Style:
+    return style_of(config, scenes[0].target.shape[1], names, colours)
+
+
 def error_rows(
     preds: Images,
     target: Images,
@@ -46,13 +51,20 @@ def error_rows(
     images: Images | None = None,
     titles: Sequence[str] | None = None,
     class_names: ClassNames | None = None,
+    class_colors: ClassColors | None = None,
     **options: Unpack[BlockOptions],
 ) -> Figure:
     """`error_picture` for a batch or a list of up to 64 images, one in each row."""
     block, inputs = BlockMeasure.split_options(options)
     config = input_config({**inputs, "spacing": None}, block.options)
     scenes = _one_by_one(preds, target, images, inputs.get("spacing"), config, None if titles is None else len(titles))
-    return draw_scenes(scenes, [str(title) for title in titles or [""] * len(scenes)], config, block, class_names)
+    return draw_scenes(
+        scenes,
+        [str(title) for title in titles or [""] * len(scenes)],
+        config,
+        block,
+        _style(scenes, config, class_names, class_colors),
+    )
 
 
 def error_picture(
@@ -62,13 +74,14 @@ def error_picture(
     image: Tensor | None = None,
     title: str | None = None,
     class_names: ClassNames | None = None,
+    class_colors: ClassColors | None = None,
     **options: Unpack[BlockOptions],
 ) -> Figure:
     """One image's target, prediction, and misses and false alarms shaded by their block error.
 
-    With several classes, class 0 stands for the background, and a mix-up of two others has a third colour.
-    A volume is shown by its slice with the most wrong voxels, across its shortest axis. Of several
-    references, the first is shown.
+    Class 0 is the background if it is left out of means or is named so; a mix-up of two others then has a third
+    colour. Without a background, all wrong pixels have one. A volume is shown by its slice with the most wrong voxels,
+    across its shortest axis, and by the classes that are missed or invented. Of several references, the first is shown.
 
     Args:
         preds: One image's labels or scores.
@@ -78,6 +91,7 @@ def error_picture(
             contrast, so it may be normalised.
         title: Shown as it is.
         class_names: One for each class, for the legend.
+        class_colors: Red, green and blue for each class, from 0 to 255.
         **options: The input options, and those of the block error.
 
     Examples:
@@ -86,7 +100,9 @@ def error_picture(
         >>> [axes.get_title("left") for axes in error_picture(target.roll(4, 1), target).axes]
         ['Target', 'Prediction', 'Errors (darker: higher block error)']
     """
-    return error_rows(preds, target, images=image, titles=[title or ""], class_names=class_names, **options)
+    return error_rows(
+        preds, target, images=image, titles=[title or ""], class_names=class_names, class_colors=class_colors, **options
+    )
 
 
 def comparison_picture(
@@ -94,6 +110,7 @@ def comparison_picture(
     target: Tensor,
     *,
     class_names: ClassNames | None = None,
+    class_colors: ClassColors | None = None,
     **options: Unpack[BlockOptions],
 ) -> Figure:
     """Up to 64 named predictions of one 2D image beside its target, each above its errors and its block error."""
@@ -102,14 +119,15 @@ def comparison_picture(
     scenes = _one_by_one(
         list(predictions.values()), [target] * len(predictions), None, inputs.get("spacing"), config, None
     )
-    rows = [scene_row(scene, "", config, block) for scene in scenes]
+    style = _style(scenes, config, class_names, class_colors)
+    rows = [scene_row(scene, "", config, block, style) for scene in scenes]
     masks: list[tuple[str, Tensor | None]] = [("Target", rows[0].panels[0][1])]
     errors: list[tuple[str, Tensor | None]] = [("", None)]
     for (name, preds), row in zip(predictions.items(), rows, strict=True):
         masks.append((shortened(name, 30), row.panels[1][1]))
         errors.append((f"block error {block_error([preds], [target], **options).item():.5f}", row.panels[2][1]))
     both = [Row(panels, aspect=rows[0].aspect) for panels in (masks, errors)]
-    return sheet(both, legends(scenes, config, class_names), zoom=0.75)
+    return sheet(both, legends(scenes, config, drawable(style)), zoom=0.75)
 
 
 def region_picture(
@@ -127,7 +145,7 @@ def region_picture(
     """
     config = MEASURES["contour_f1"].config({**options, "spacing": None, "num_classes": None})
     scenes = _one_by_one(preds, target, image, options.get("spacing"), config, 1)
-    return draw_scenes(scenes, [str(title or "")], config, BlockMeasure())
+    return draw_scenes(scenes, [str(title or "")], config, BlockMeasure(), _style(scenes, config, None, None))
 
 
 def object_picture(
@@ -137,6 +155,7 @@ def object_picture(
     image: Tensor | None = None,
     title: str | None = None,
     class_names: ClassNames | None = None,
+    class_colors: ClassColors | None = None,
     match_iou: float = 0.5,
     inclusive: bool = False,
     connectivity: int | None = None,
@@ -149,4 +168,6 @@ def object_picture(
     rule = ObjectF1Measure(match_iou=match_iou, inclusive=inclusive, connectivity=connectivity)
     config = rule.config({**options, "spacing": None})
     scenes = _one_by_one(preds, target, image, options.get("spacing"), config, 1, rule)
-    return draw_scenes(scenes, [str(title or "")], config, BlockMeasure(), class_names)
+    return draw_scenes(
+        scenes, [str(title or "")], config, BlockMeasure(), _style(scenes, config, class_names, class_colors)
+    )

@@ -1,21 +1,23 @@
-"""A report as one self-contained HTML page."""
+"""A report or a comparison as one self-contained HTML page."""
 
 import base64
 import io
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
 
-from torchseg_metrics.core.catalogue import default_ranking
-from torchseg_metrics.files import wording
+from torchseg_metrics import __version__
+from torchseg_metrics.files import outline, wording
+from torchseg_metrics.files.pictures import Painter
 
 if TYPE_CHECKING:
+    from torchseg_metrics.files.comparison import Comparison
     from torchseg_metrics.files.report import Report
 
-_PICTURES = 6
 
-
-def html_text(report: "Report") -> str:
+def _rendered(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader(__name__, ""),
         autoescape=True,
@@ -23,35 +25,68 @@ def html_text(report: "Report") -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        number=wording.number, interval=wording.interval, direction=wording.direction, empty_text=wording.empty_text
-    )
-    ranked_by = default_ranking(report.summary)
-    charts = {key: _bars(report.classes or [], values) for key, values in report.per_class.items()}
-    return environment.get_template("report.html.jinja").render(
+    environment.filters.update(number=wording.number, interval=wording.interval)
+    return environment.get_template(template).render(wording=wording, LEADING=outline.LEADING, **values)
+
+
+def report_text(report: "Report", worst_by: str | Sequence[str] | None, pictures: int | None) -> str:
+    worst = outline.worst_images(report, worst_by, pictures)
+    painter = report.draw if isinstance(report.draw, Painter) else None
+    return _rendered(
+        "report.html.jinja",
         report=report,
-        charts=charts,
-        how_read=wording.how_read(report.settings),
-        summary_notes=wording.lacking_intervals(report) + [wording.RELATIVE] * bool(report.relative),
-        shown_chart=ranked_by if ranked_by in charts else next(iter(charts), None),
-        ranked_by=ranked_by,
-        pictures=_pictures(report, ranked_by),
+        measures=report.measures,
+        settings=report.settings,
+        version=report.version,
+        groups=outline.grouped(report.summary, report.measures, report.settings),
+        images=sorted(report.images, key=lambda image: outline.natural_order(image["name"])),
+        by_name={image["name"]: image for image in report.images},
+        blank=set(report.blank),
+        is_flawless=not worst and pictures != 0 and len(report._exact) == len(report.images),
+        pictures={name: _picture(painter, name, place, worst[name]) for place, name in enumerate(worst)}
+        if painter
+        else {},
+        curves=_curves(report),
     )
 
 
-def _bars(names: list[str], values: list[float | None]) -> list[tuple[str, float, float]]:
-    """Name, value and length in percent for the classes that have a value. Rates run from 0 to 1."""
-    defined = [(name, value) for name, value in zip(names, values, strict=True) if value is not None]
-    longest = max([1.0, *(value for _, value in defined)])
-    return [(name, value, round(100 * value / longest, 2)) for name, value in defined]
+def comparison_text(comparison: "Comparison") -> str:
+    settings = comparison.settings[-1]
+    groups = outline.grouped(comparison.differences, comparison.measures, settings)
+    values = {"measures": comparison.measures, "settings": settings, "version": __version__, "groups": groups}
+    return _rendered("comparison.html.jinja", comparison=comparison, **values)
 
 
-def _pictures(report: "Report", key: str | None) -> list[tuple[str, float, str]]:
-    if report.draw is None or key is None:
-        return []
-    pictures = []
-    for name, value in report.worst(_PICTURES, by=key):
-        png = io.BytesIO()
-        report.draw(name).savefig(png, format="png", metadata={"Software": None})
-        pictures.append((name, value, "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()))
-    return pictures
+def _source(png: io.BytesIO) -> str:
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+def _picture(painter: Painter, name: str, place: int, reasons: list[str]) -> dict[str, Any]:
+    (row, legends), panels = painter.panels(name), {}
+    for caption, pixels in row.panels:
+        assert pixels is not None
+        Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(png := io.BytesIO(), "png")
+        panels[caption] = _source(png)
+    shown = {heading: [(text, bytes(colour).hex()) for text, colour in own] for heading, own in legends.items() if own}
+    return {
+        "id": f"picture-{place}",
+        "reasons": reasons,
+        "where": row.title,
+        "ratio": round(1 / row.shape, 4),
+        "panels": panels,
+        "legends": shown,
+    }
+
+
+def _curves(report: "Report") -> str | None:
+    """The picture of all pixels' curves, if a measure has their histograms."""
+    key = next((key for key in report.summary if report.measures[key]["class"] == "ThresholdCurvesMeasure"), None)
+    if key is None:
+        return None
+    from torchseg_metrics.measures.curves import curves_of
+    from torchseg_metrics.plots import curve_picture  # matplotlib is slow to import.
+
+    curve_picture(curves_of(report.rows[key]["counts"].sum(dim=0))).savefig(
+        png := io.BytesIO(), format="png", metadata={"Software": None}
+    )
+    return _source(png)
