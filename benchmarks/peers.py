@@ -218,3 +218,11 @@ def deeplab_forward(workload: Workload) -> Call:
     model.to(device, torch.bfloat16, memory_format=torch.channels_last)
     images = torch.randn(size[0], 3, *size[1:]).to(device, torch.bfloat16, memory_format=torch.channels_last)
     return torch.inference_mode()(lambda: model(images))
+
+
+def hotcoco_iou(workload: Workload) -> Call:
+    from hotcoco.semantic import SemanticEval
+
+    evaluator = SemanticEval(workload.classes, ignore_index=workload.options.get("ignore_index"))
+    preds, target = (side.cpu().numpy() for side in workload.tensors)
+    return partial(evaluator.update, target, preds)

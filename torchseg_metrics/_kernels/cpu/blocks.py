@@ -20,7 +20,8 @@ from torchseg_metrics._kernels.block_rule import (
     severity,
 )
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, signed
-from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit, run_end
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, run_end
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 
 _LABEL, _OBJECTS, _MISSED, _FALSE_ALARMS = range(4)
 _severity = inlined(severity)

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, rows_of, signed, volume_shape
-from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 
 _START, _END, _PARENT = 0, 1, 2
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, rows_of
-from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 
 
 @kernel

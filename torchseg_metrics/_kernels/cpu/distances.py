@@ -16,8 +16,9 @@ from torchseg_metrics._kernels.cpu.jit import (
     volume_shape,
 )
 from torchseg_metrics._kernels.cpu.nearest import nearest_squares, new_sweep
-from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, nonzero, unequal
+from torchseg_metrics._kernels.cpu.runs import LANES, nonzero, unequal
 from torchseg_metrics._kernels.cpu.segments import segment_totals
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 
 Points = tuple[np.ndarray, np.ndarray]

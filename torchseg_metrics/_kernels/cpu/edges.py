@@ -1,117 +1,106 @@
-"""Boundaries and surfaces, a slab of planes at a time."""
-
-from functools import lru_cache
+"""Boundaries and surfaces, from bitmaps of where the label changes along each axis."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.bands import band_labels
-from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, rows_of, volume_shape
-from torchseg_metrics._kernels.cpu.runs import run_end
+from torchseg_metrics._kernels.cpu.bitmaps import axes_of, mark_changes, new_bitmaps, word_at
+from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, rows_of, signed
+from torchseg_metrics._kernels.cpu.runs import LANES, equal_to
+from torchseg_metrics._kernels.cpu.vectors import filled, from_bits, lowest_bit, store, where
 from torchseg_metrics._kernels.plain.edges import AT_OUTSIDE, BETWEEN_LABELS
 
 __all__ = ["band_labels", "edge_flags"]
 
-# Directions are 2 * axis, and 1 more for forwards. Each has a bit above the two flags.
-_FIRST_DIRECTION_BIT, _ALL_DIRECTIONS = 4, 0xFC
-_SLAB_PIXELS = 2**13
-
-
-@lru_cache(maxsize=8)
-def _open_sides(rows: int, columns: int, dims: int) -> np.ndarray:
-    """For each pixel of a slab of planes, the bits of the directions in which the plane does not end."""
-    sides = np.full((max(1, _SLAB_PIXELS // (rows * columns)), rows, columns), _ALL_DIRECTIONS, np.uint8)
-    rims = (sides[:, 0], sides[:, -1], sides[..., 0], sides[..., -1])
-    for direction in range(2 if dims == 3 else 4, 6):
-        rim = rims[direction - 2]
-        rim ^= _FIRST_DIRECTION_BIT << direction
-    return sides.ravel()
+_NONE = -1
 
 
 @inlined
-def _step(direction: int, rows: int, columns: int) -> int:
-    stride = rows * columns if direction < 2 else columns if direction < 4 else 1
-    return stride if direction & 1 else -stride
+def _mark(bitmap: np.ndarray, pixel: int, is_set: bool) -> None:
+    bitmap[np.uint64((pixel >> 6) + 1)] |= signed(is_set) << (pixel & 63)
 
 
 @helper
 def _see_through(
-    labels: np.ndarray, target: np.ndarray, void: int, shape: tuple[int, int, int], pixel: int, marks: int
-) -> int:
-    """A pixel's flags, given marks that also hold the directions in which its neighbour is void."""
-    planes, rows, columns = shape
-    flags = marks & (_FIRST_DIRECTION_BIT - 1)
-    for direction in range(6):
-        if marks & (_FIRST_DIRECTION_BIT << direction):
-            step = _step(direction, rows, columns)
-            length = planes if direction < 2 else rows if direction < 4 else columns
-            position = pixel // abs(step) % length
-            left, other = (length - 1 - position if step > 0 else position), pixel + step
-            while left and target[np.uint64(other)] == void:
-                jump = run_end(target, other, other + left) - other if step == 1 else 1
-                left, other = left - jump, other + jump * step
-            if not left:
-                flags |= AT_OUTSIDE
-            elif labels[other] != labels[pixel]:
-                flags |= BETWEEN_LABELS
-    return flags
+    maps: tuple[np.ndarray, np.ndarray],
+    void: np.ndarray,
+    stride: int,
+    length: int,
+    followed: np.ndarray,
+    entries: np.ndarray,
+    marks: np.ndarray,
+) -> None:
+    """Along one axis, pair the pixels on both sides of each stretch of void. One with no partner is at the outside.
+
+    ``entries`` has for each line the pixel at which it last went into void, until that finds its partner.
+    """
+    entries[:stride] = _NONE
+    for word in range(1, len(void) - 1):
+        start, own = (word - 1) * LANES, void[np.uint64(word)]
+        crossings = (own ^ word_at(void, start + stride)) & followed[np.uint64(word)]
+        while crossings:
+            bit, crossings = lowest_bit(crossings), crossings & (crossings - 1)
+            pixel, enters = start + bit, not own >> bit & 1
+            line = np.uint64(pixel) % np.uint64(stride)
+            entry, entries[line] = signed(entries[line]), pixel if enters else _NONE
+            if not enters and entry >= pixel - pixel % (stride * length):
+                for side in range(2):
+                    differs = maps[side][np.uint64(entry)] != maps[side][np.uint64(pixel + stride)]
+                    _mark(marks[side], entry, differs)
+                    _mark(marks[side], pixel + stride, differs)
+            else:
+                _mark(marks[2], entry, entry != _NONE)
+                _mark(marks[2], pixel + stride, not enters)
+    for place in range(stride):
+        _mark(marks[2], signed(entries[place]), entries[place] != _NONE)
 
 
 @kernel
 def _flag_edges(
-    labels: np.ndarray,
-    target: np.ndarray,
-    has_void: bool,
-    void: int,
-    shape: tuple[int, int, int],
-    sides: np.ndarray,
-    flags: np.ndarray,
+    maps: tuple[np.ndarray, np.ndarray],
+    void_label: int,
+    strides: np.ndarray,
+    followed: np.ndarray,
+    entries: np.ndarray,
+    marks: np.ndarray,
+    flags: tuple[np.ndarray, np.ndarray],
 ) -> None:
-    _, rows, columns = shape
-    area = rows * columns
-    for start in range(0, len(labels), len(sides)):
-        size, marks, own_target = min(len(sides), len(labels) - start), flags[start:], target[start:]
-        for i in range(size):
-            marks[i] = AT_OUTSIDE if sides[i] != _ALL_DIRECTIONS else 0
-        for rim in (0, len(labels) - area):
-            if start <= rim < start + size:
-                flags[rim : rim + area] = AT_OUTSIDE
-        for direction in range(6):
-            step, bit = _step(direction, rows, columns), np.uint8(_FIRST_DIRECTION_BIT << direction)
-            first, stop = max(0, -start - step), min(size, len(labels) - start - step)
-            if first >= stop or (rows == 1 and 2 <= direction < 4):
-                continue
-            here, there = labels[start + first :], labels[start + first + step :]
-            their_target, open_sides, out = target[start + first + step :], sides[first:], marks[first:]
-            for i in range(stop - first):
-                differs = np.uint8(here[i] != there[i])
-                seen = bit if has_void & (their_target[i] == void) else differs
-                out[i] |= seen if np.uint8(open_sides[i] & bit) else np.uint8(0)
-        if not has_void:
-            continue
-        all_marks = np.uint8(0)
-        for i in range(size):
-            mark = np.uint8(0) if own_target[i] == void else marks[i]
-            marks[i] = mark
-            all_marks = np.uint8(all_marks | mark)
-        i = 0 if all_marks >= _FIRST_DIRECTION_BIT else size
-        while i < size:
-            if marks[i] < _FIRST_DIRECTION_BIT:
-                i = run_end(marks, i, size)
-            else:
-                marks[i] = _see_through(labels, target, void, shape, start + i, marks[i])
-                i += 1
+    """``marks`` are bitmaps: each map's boundary, the outside's neighbours, and two more to work in."""
+    outside, void, changes, pixels, any_void = marks[2], marks[3], marks[4], len(maps[1]), 0
+    for word in range(1, len(void) - 1 if len(entries) else 0):
+        void[word] = equal_to(maps[1], (word - 1) * LANES, void_label)
+        any_void |= void[word]
+    for axis in range(len(strides)):
+        stride, has_next = strides[axis], followed[axis]
+        for word in range(1, len(void) - 1):
+            outside[word] |= ~(has_next[word] & word_at(has_next, (word - 1) * LANES - stride))
+        for side in range(2):
+            mark_changes(maps[side], stride, has_next, changes)
+            for word in range(1, len(void) - 1):
+                start = (word - 1) * LANES
+                changes[word] &= ~(void[word] | word_at(void, start + stride))
+                marks[side, word] |= changes[word] | word_at(changes, start - stride)
+        if any_void:
+            _see_through(
+                maps, void, stride, (strides[axis - 1] if axis else pixels) // stride, has_next, entries, marks
+            )
+    nothing = filled(0, flags[0], LANES)
+    for word in range(1, len(void) - 1):
+        at_outside = where(from_bits(outside[word] & ~void[word], LANES), AT_OUTSIDE, nothing)
+        for side in range(2):
+            between = where(from_bits(marks[side, word], LANES), BETWEEN_LABELS, nothing)
+            store(flags[side], (word - 1) * LANES, between | at_outside)
 
 
 def edge_flags(preds: Tensor, target: Tensor, void: int | None) -> Tensor:
-    maps, shape = (rows_of(preds), rows_of(target)), volume_shape(target.shape[1:])
-    sides, flags = _open_sides(*shape[1:], target.ndim - 1), np.empty((2, *maps[1].shape), np.uint8)
-    voiding = void is not None, maps[1].dtype.type(void or 0)
+    predicted, actual, (strides, followed) = rows_of(preds), rows_of(target), axes_of(target.shape[1:])
+    flags = np.empty((2, *actual.shape), np.uint8)
 
-    def task(index: int) -> None:
-        image, side = divmod(index, 2)
-        _flag_edges(maps[side][image], maps[1][image], *voiding, shape, sides, flags[side, image])
+    def task(image: int) -> None:
+        room = np.empty(0 if void is None else strides[0], np.int32), new_bitmaps(5, actual.shape[1])
+        maps, own = (predicted[image], actual[image]), (flags[0, image], flags[1, image])
+        _flag_edges(maps, void or 0, strides, followed, *room, own)
 
-    in_parallel(task, range(2 * len(target)), flags.size // 2)
+    in_parallel(task, range(len(actual)), flags.size // 4)
     return torch.from_numpy(flags.reshape(2, *target.shape))

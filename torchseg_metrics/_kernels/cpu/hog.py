@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, signed
-from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, nonzero
+from torchseg_metrics._kernels.cpu.runs import LANES, nonzero
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 from torchseg_metrics._kernels.hog_rule import EPSILON, block_difference
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.plain.hog import CELL, cell_grid

@@ -6,7 +6,8 @@ from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.integral import box, clamp, integral_of
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, signed
-from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, nonzero
+from torchseg_metrics._kernels.cpu.runs import LANES, nonzero
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 from torchseg_metrics._kernels.surf_layout import (
     MARGIN,
     OCTAVES,

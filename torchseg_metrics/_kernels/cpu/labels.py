@@ -8,8 +8,18 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, pieces, rows_of, signed, volume_shape
-from torchseg_metrics._kernels.cpu.runs import LANES, lowest_bit, prefetch, run_end, unequal
+from torchseg_metrics._kernels.cpu.runs import LANES, run_end, unequal
 from torchseg_metrics._kernels.cpu.scores import argmax_labels, threshold_labels
+from torchseg_metrics._kernels.cpu.vectors import (
+    cast,
+    filled,
+    greatest,
+    load_clipped,
+    lowest_bit,
+    prefetch,
+    store,
+    where,
+)
 from torchseg_metrics._kernels.plain.labels import ANY_POSITIVE, code_dtype, label_table, looked_up, table_parts
 
 __all__ = ["argmax_labels", "encode_labels", "encode_segments", "image_extents", "threshold_labels"]
@@ -21,15 +31,16 @@ _SMALL_LABELS = 2**10
 
 
 @kernel
-def _narrow(labels: np.ndarray, classes: int, ignores: bool, ignore_index: int, codes: np.ndarray) -> bool:
-    for i in range(len(labels)):
-        label = signed(labels[i])
-        code = min(np.uint64(label), np.uint64(classes))
-        codes[i] = np.uint64(classes + 1) if ignores & (label == ignore_index) else code
-    out_of_range, no_class = np.uint8(0), codes.dtype.type(classes)
-    for i in range(len(codes)):
-        out_of_range = np.uint8(out_of_range | (codes[i] == no_class))
-    return out_of_range != 0
+def _narrow(labels: np.ndarray, classes: int, ignores: bool, ignored: int, codes: np.ndarray) -> bool:
+    """From unsigned labels, among which negative ones are the highest. ``classes`` and ``ignored`` fit their dtype."""
+    bad, void = filled(0, codes, LANES), classes + 1 if ignores else classes
+    for start in range(0, len(labels), LANES):
+        prefetch(labels, start)
+        own = load_clipped(labels, start, LANES)
+        own = cast(where(own == ignored, void, min(own, classes)), codes)
+        store(codes, start, own)
+        bad = where(own == classes, 1, bad)
+    return greatest(bad) > 0
 
 
 @inlined
@@ -51,21 +62,17 @@ def _code_of(label: int, classes: int, table: np.ndarray, small: np.ndarray) -> 
 @kernel
 def _translate(labels: np.ndarray, classes: int, table: np.ndarray, small: np.ndarray, codes: np.ndarray) -> bool:
     """Each run writes a whole vector, which the next run overwrites from its own start."""
-    is_bad, whole = False, max(0, len(labels) // LANES - 1) * LANES
-    for start in range(0, whole, LANES):
+    is_bad = False
+    for start in range(0, len(labels), LANES):
         prefetch(labels, start)
-        firsts, first = unequal(labels, start, start + 1, LANES - 1), start
+        firsts, first = unequal(labels, start, start + 1, min(LANES, len(labels) - start) - 1), start
         while True:
             code = _code_of(signed(labels[np.uint64(first)]), classes, table, small)
             is_bad |= code == classes
-            for lane in range(LANES):
-                codes[np.uint64(first + lane)] = code
+            store(codes, first, filled(code, codes, LANES))
             if not firsts:
                 break
             first, firsts = start + 1 + lowest_bit(firsts), firsts & (firsts - 1)
-    for i in range(whole, len(labels)):
-        codes[i] = _code_of(signed(labels[i]), classes, table, small)
-        is_bad |= codes[i] == classes
     return is_bad
 
 
@@ -76,35 +83,38 @@ def _arrays(classes: int, table: tuple[int, ...]) -> tuple[np.ndarray, np.ndarra
 
 
 @lru_cache(maxsize=256)
-def _coder(classes: int, table: tuple[int, ...]) -> Coder:
+def _coder(classes: int, table: tuple[int, ...], dtype: np.dtype) -> Coder:
     kept, listed, their_codes = table_parts(table)
-    if kept == classes and their_codes in ((), (classes + 1,)):
-        rule = classes, bool(listed), sum(listed)
-        return lambda labels, codes: _narrow(labels, *rule, codes)
+    stored, unsigned = np.iinfo(np.uint8 if dtype.kind == "b" else dtype), np.dtype(f"u{dtype.itemsize}")
+    if kept == classes and their_codes in ((), (classes + 1,)) and classes < stored.max:
+        ignored = [label for label in listed if stored.min <= label <= stored.max]
+        rule = classes, bool(ignored), ignored[0] if ignored else classes
+        return lambda labels, codes: _narrow(labels.view(unsigned), *rule, codes)
     arrays = _arrays(classes, table)
-    return lambda labels, codes: _translate(labels, classes, *arrays, codes)
+    return lambda labels, codes: _translate(labels.view(stored.dtype), classes, *arrays, codes)
 
 
 @kernel
 def _share_void(preds: np.ndarray, target: np.ndarray, no_class: int) -> None:
-    void = type(no_class)(no_class + 1)
-    for i in range(len(target)):
-        valid = target[i] < no_class
-        preds[i], target[i] = (min(preds[i], no_class), target[i]) if valid else (void, void)
+    for start in range(0, len(target), LANES):
+        ours, theirs = load_clipped(preds, start, LANES), load_clipped(target, start, LANES)
+        store(preds, start, where(theirs < no_class, min(ours, no_class), no_class + 1))
+        store(target, start, where(theirs < no_class, theirs, no_class + 1))
 
 
 def _readable(labels: Tensor, classes: int, table: Sequence[int], dtype: type) -> tuple[np.ndarray, Coder]:
     """Flat rows of labels, and what codes them."""
-    coder = _coder(classes, tuple(table))
-    if labels.is_contiguous():
-        return rows_of(labels), coder
+    array = labels.numpy()
+    coder = _coder(classes, tuple(table), array.dtype)
+    if array.flags.c_contiguous:
+        return array.reshape(len(array), -1), coder
     # Transposing is slow, and NIfTI volumes need it, so narrow them first, in the order of their memory.
     axes = np.argsort(labels.stride())[::-1]
-    array = np.ascontiguousarray(labels.numpy().transpose(axes))
+    array = np.ascontiguousarray(array.transpose(axes))
     codes: np.ndarray = np.empty(array.shape, dtype)
     coder(array.ravel(), codes.ravel())
     rows = np.ascontiguousarray(codes.transpose(axes.argsort())).reshape(len(labels), -1)
-    return rows, _coder(classes, label_table(classes, {classes + 1: classes + 1}))
+    return rows, _coder(classes, label_table(classes, {classes + 1: classes + 1}), codes.dtype)
 
 
 def encode_labels(
@@ -124,7 +134,7 @@ def encode_labels(
         if suspect:
             faults = int(((ours == classes) & (theirs < classes)).sum()), int((theirs == classes).sum())
         if suspect or has_void:
-            _share_void(ours, theirs, dtype(classes))
+            _share_void(ours, theirs, classes)
         return faults
 
     faults = np.array([sum(kind) for kind in zip(*in_parallel(task, pieces(*actual.shape), actual.size), strict=True)])

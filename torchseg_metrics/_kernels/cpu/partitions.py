@@ -8,7 +8,8 @@ from torch import Tensor
 
 from torchseg_metrics._kernels import partition_rule
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, rows_of, signed
-from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit, prefetch
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit, prefetch
 
 _FIRST_TABLE_BITS = 11
 _PRED_MULTIPLIER, _PAIR_MULTIPLIER = np.uint64(0xC2B2AE3D27D4EB4F), np.uint64(0x9E3779B97F4A7C15)

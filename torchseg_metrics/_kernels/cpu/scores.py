@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, pieces
-from torchseg_metrics._kernels.cpu.runs import LANES, equal_to, lowest_bit, vector_maximum
+from torchseg_metrics._kernels.cpu.runs import LANES, equal_to, first_bits
+from torchseg_metrics._kernels.cpu.vectors import from_bits, greatest, load, lowest_bit, where
 from torchseg_metrics._kernels.plain.labels import argmax_dtype
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -56,7 +57,8 @@ def _argmax_of_pixels(
             start, label = pixel * channels, 0
             best = keys[start]
             for chunk in range(0, channels, _VECTOR):
-                best = max(best, vector_maximum(keys, start + chunk, min(_VECTOR, channels - chunk)))
+                is_own = from_bits(first_bits(channels - chunk), _VECTOR)
+                best = max(best, greatest(where(is_own, load(keys, start + chunk, _VECTOR), best)))
             found = equal_to(keys, start, best)
             while not found:
                 label += LANES

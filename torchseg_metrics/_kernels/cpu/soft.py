@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.jit import in_parallel, inlined, kernel, signed
-from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, lowest_bit
+from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs
+from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 from torchseg_metrics._kernels.plain.soft import FAR, LEVELS
 
 _BITS = {4: np.int32, 8: np.int64}
