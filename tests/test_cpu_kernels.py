@@ -88,6 +88,24 @@ def test_surfaces(case):
         agree(kernels.order_statistics, values, offsets, (offsets.diff() * torch.rand(len(offsets) - 1)).long())
 
 
+@pytest.mark.parametrize("size", [(2, 4095), (2, 4097), (3, 9000)])
+def test_far_distances_are_exact_on_both_sides_of_float32s_reach(size):
+    preds, target = torch.zeros(2, 1, *size, dtype=torch.uint8)
+    preds[0, 0, :40], target[0, -1, -1] = 1, 1
+    flags, spacing = kernels.edge_flags(preds, target, None), torch.ones(1, 2, dtype=torch.float64)
+    agree(kernels.nearest_distances, preds, target, flags, spacing, 2, 1, tidy=sorted_segments, rtol=1e-15, atol=0)
+
+
+@pytest.mark.parametrize("radius", [0.0, 7.9, 8.0, 19.0, 63.9, 64.0, 200.0])
+def test_noise_is_matched_with_few_edges_across_tiles(radius):
+    torch.manual_seed(0)
+    preds, target = torch.randint(70, (1, 150, 330), dtype=torch.uint8), torch.zeros(1, 150, 330, dtype=torch.uint8)
+    target[0, 63:65, 127:129], target[0, 7, 255], target[0, -1, 64] = 1, 65, 2
+    extents, radii = torch.tensor([[150, 330]]), torch.tensor([radius], dtype=torch.float64)
+    for maps in ((preds, target), (target, preds)):
+        agree(kernels.edge_matches, *maps, extents, radii, 70, 0)
+
+
 def sorted_elements(result):
     values, offsets, weights = result
     return sorted_segments((values, offsets)), sorted_segments((values + weights, offsets))
@@ -141,6 +159,8 @@ def test_two_dimensional_primitives(case):
         used,
         1,
     )
+    for steps in ((None, 3), (torch.tensor([1, 5, 2]), 5)):
+        agree(kernels.sample_labels, preds, target, extents, *steps, [9, 50], classes + 1)
     if classes == used:
         for options in ((0, (6, 8), (12, 16), 0.1, 0.9), (1, (1, 2), (3, 2), 0.25, 1.0)):
             for scales in ((None, 1), (torch.tensor([5, 1, 2]), 6)):

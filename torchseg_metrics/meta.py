@@ -151,7 +151,7 @@ def _scores(members: Mapping[str, SegmentationMetric], pairs: Iterable[tuple[Ten
     scorer = Scorer([metric._member for metric in members.values()])
     rows = []
     for mask, target in pairs:
-        outcomes = scorer.score([mask], [target], None, at_once=True, ranked=range(len(members)))
+        outcomes = scorer.score(scorer.readers([mask], [target], None, at_once=True), ranked=range(len(members)))
         rows.append([outcome.scores.float().item() for outcome in outcomes if outcome.scores is not None])
     return dict(zip(members, torch.tensor(rows, dtype=torch.float32, device="cpu").T, strict=True))
 

@@ -149,12 +149,13 @@ def test_memory_is_flat_over_ten_thousand_steps():
         gc.collect()
         return len(gc.get_objects()), tracemalloc.get_traced_memory()[0]
 
-    objects, _ = footprint(100)
-    assert footprint(9_700)[0] <= objects + 20
+    # Multiples of 32, so that as many updates wait for their formulas each time.
+    objects, _ = footprint(96)
+    assert footprint(9_728)[0] <= objects + 20
     tracemalloc.start()
     try:
-        _, size = footprint(100)
-        assert footprint(100)[1] <= size + 10_000
+        _, size = footprint(96)
+        assert footprint(96)[1] <= size + 10_000
     finally:
         tracemalloc.stop()
 

@@ -146,7 +146,7 @@ def test_the_kernel_cache_follows_helpers_and_survives_damage(scored_by_a_copy):
             file.write_bytes(b"")
         assert run() == "[2, 1, 0] compiled"
     assert run() == "[2, 1, 0] cached"
-    with (folder / "torchseg_metrics/_kernels/cpu/runs.py").open("a") as helpers:
+    with (folder / "torchseg_metrics/_kernels/cpu/vectors.py").open("a") as helpers:
         helpers.write("\nfrom torchseg_metrics._kernels.cpu.jit import inlined\nlowest_bit = inlined(lambda bits: 0)\n")
     assert run() == "[1, 0, 0] compiled"
 

@@ -4,7 +4,14 @@ import torch
 
 from tests.triton.harness import Case
 from tests.triton.masks import code_maps, misaligned
-from torchseg_metrics._kernels import argmax_labels, encode_labels, image_extents, resized_argmax, threshold_labels
+from torchseg_metrics._kernels import (
+    argmax_labels,
+    encode_labels,
+    image_extents,
+    resized_argmax,
+    sample_labels,
+    threshold_labels,
+)
 from torchseg_metrics._kernels.plain.labels import label_table
 
 # Whole aligned runs, ragged ones, a volume and one pixel.
@@ -94,6 +101,13 @@ def padded_ids(shape):
     return target.long() << 40, void << 40
 
 
+def sample_arguments(shape, padded=padded_codes, steps=None):
+    target, void = padded(shape)
+    target[-1, :, 2:] = void  # narrower than a step
+    each = None if steps is None else torch.tensor(steps).repeat(shape[0])[: shape[0]]
+    return target.flip(1), target, image_extents(target, void), each, 5, [side // 2 + 1 for side in shape[1:]], void
+
+
 CASES = [
     *(argmax_case(torch.float32, layout, 5) for layout in LAYOUTS if layout != "cropped"),
     argmax_case(torch.float32, "cropped", 3, shapes=((2, 3, 9), (2, 2, 3, 5), (1, 2, 1101))),
@@ -128,4 +142,6 @@ CASES = [
     resize_case("volume", ((2, 3, 4, 5),), torch.float64, "transposed"),
     Case("codes", image_extents, padded_codes, ((3, 37, 150), (3, 4, 9, 7), (1, 1, 1)), LARGE),
     Case("ids", image_extents, padded_ids, ((3, 37, 150), (2, 4, 9, 7)), LARGE),
+    Case("codes", sample_labels, sample_arguments, ((3, 37, 150), (1, 1, 1)), ((4, 1023, 2047),)),
+    Case("ids", sample_labels, partial(sample_arguments, padded=padded_ids, steps=(1, 3, 2**33)), ((4, 37, 150),)),
 ]

@@ -83,6 +83,7 @@ def with_flags(preds, target, void, classes, first_class):
     with backend("torch"):
         flags = _kernels.edge_flags(preds, target, void)
     spacing = 0.3 + 3 * torch.rand(len(preds), preds.ndim - 1, dtype=torch.float64)
+    spacing[1::2] = 1  # which is searched in whole numbers
     return preds, target, flags, spacing, classes, first_class
 
 
@@ -205,15 +206,17 @@ CASES = [
     bands("volume-int32", ((2, 9, 11, 13), (1, 3, 3, 3), (1, 5, 1, 5)), VOLUMES, classes=300),
     distances("void", ((3, 13, 37), (1, 1, 9), (1, 7, 1), (1, 1, 1)), IMAGES, void=True),
     distances("noise", ((1, 23, 35),), ((2, 200, 301),), masks=noisy, classes=2, first_class=1),
-    distances("far-apart-int32", ((1, 35, 67),), IMAGES, masks=far_apart, classes=255, first_class=1),
-    distances("deep-tree", ((1, 63, 67),), IMAGES, masks=dense_and_sparse, classes=2, first_class=1),
+    distances("far-apart-int32", ((2, 35, 67),), IMAGES, masks=far_apart, classes=255, first_class=1),
+    distances("beyond-int32", ((2, 1, 32_700), (2, 1, 47_000)), masks=far_apart, first_class=1),
+    distances("deep-tree", ((2, 63, 67),), IMAGES, masks=dense_and_sparse, classes=2, first_class=1),
     distances("checkered", ((1, 5, 13),), ((2, 128, 160),), masks=checkered, classes=2),
     distances("volume", ((2, 9, 10, 3), (1, 1, 5, 6), (1, 11, 1, 1)), ((2, 47, 61, 17),), classes=2, void=True),
-    distances("volume-noise", ((1, 9, 9, 9),), ((1, 40, 41, 17),), masks=noisy, first_class=2),
+    distances("volume-noise", ((2, 9, 9, 9),), ((1, 40, 41, 17),), masks=noisy, first_class=2),
     distances("boundary-ids", ((2, 9, 19),), ((2, 200, 301),), boundary_arguments),
     matches("void", ((3, 13, 37), (1, 1, 9), (1, 7, 1), (1, 1, 1)), ((4, 201, 253),), void=True),
     matches("noise", ((1, 17, 35),), ((2, 200, 301),), masks=noisy, classes=2, first_class=1),
     matches("far-apart", ((2, 9, 35),), IMAGES, masks=far_apart, radii=(28.0, 1e12)),
+    matches("beyond-int32", ((2, 1, 32_700), (2, 1, 47_000)), masks=far_apart, radii=(46_900.0, 1e12)),
     matches("int32", ((1, 5, 6),), ((1, 90, 101),), masks=far_apart, classes=255),
     matches("checkered", ((1, 6, 7),), ((3, 128, 160),), masks=checkered, classes=4),
     totals("distances", LENGTHS, LONG),

@@ -1,6 +1,6 @@
 """From what users pass to checked batches of label maps, read once for every measure."""
 
-from torchseg_metrics._inputs.batch import Batch, shared
+from torchseg_metrics._inputs.batch import Batch, reading, shared
 from torchseg_metrics._inputs.config import Config, InputOptions, OtherInputOptions, Spacing, option
 from torchseg_metrics._inputs.faults import Fault
 from torchseg_metrics._inputs.reader import Reader
@@ -18,5 +18,6 @@ __all__ = [
     "Reader",
     "Spacing",
     "option",
+    "reading",
     "shared",
 ]

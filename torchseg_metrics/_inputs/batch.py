@@ -16,10 +16,10 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def _as_key(value: Any) -> Hashable:
+def _as_key(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_as_key, value))
-    return (type(value), value) if isinstance(value, Hashable) else id(value)
+    return (type(value), value) if type(value).__hash__ is not None else id(value)
 
 
 def shared(
@@ -39,6 +39,20 @@ def shared(
         return batch.memo[key][0]
 
     return once
+
+
+def reading(compute: Callable[Concatenate["Batch", Arguments], Tensor]) -> Callable[..., Tensor]:
+    """`shared`, for a function from the pixels to a few numbers for each pair, along a first axis.
+
+    Its other arguments are hashable and come by place. Measures that see pixels only so can be scored later, for many
+    batches at once.
+    """
+
+    @wraps(compute)
+    def read(batch: "Batch", /, *args: Any) -> Tensor:
+        return batch.answer(compute, args)
+
+    return read
 
 
 def whole_extents(maps: Tensor) -> Tensor:
@@ -119,6 +133,12 @@ class Batch:
         maps = torch.stack(self.maps).cpu()
         return self.with_maps(maps[0], maps[1])
 
+    def answer(self, compute: Callable[..., Tensor], args: tuple[Any, ...]) -> Tensor:
+        """What a `reading` function gives for this batch."""
+        if (compute, args) not in self.memo:
+            self.memo[compute, args] = (compute(self, *args),)
+        return self.memo[compute, args][0]
+
     def forget_large(self) -> None:
         """Drop the shared results that say `is_large`, so that those of two families never add up."""
         self.memo = {key: entry for key, entry in self.memo.items() if not getattr(entry[0], "is_large", False)}
@@ -177,9 +197,12 @@ class Batch:
         rows = widen(rows.to(self.device)).reshape(-1, 1, dims)
         return rows.expand(-1, count // len(rows), -1).reshape(count, dims).contiguous()
 
-    @shared
+    @reading
     def extents(self) -> Tensor:
         """int64 (P, dims): each pair's size without padding; 0 where all is void."""
+        return self._find_extents()
+
+    def _find_extents(self) -> Tensor:
         if self.config.void is not None:
             return kernels.image_extents(self.target, self.config.void)
         return whole_extents(self.target)
@@ -189,16 +212,28 @@ class Batch:
         """bool (P,): where the target is not all void."""
         return self.extents()[:, 0] > 0
 
-    @shared
     def diagonal(self, in_pixels: bool = False) -> Tensor:
         """(P,) lengths, in `spacing` units or in pixels."""
+        return self._diagonal(in_pixels)
+
+    @reading
+    def _diagonal(self, in_pixels: bool) -> Tensor:
+        if not in_pixels and self._spacing is None and self.config.spacing is None:
+            return self._diagonal(True)
         sides = widen(self.extents()) if in_pixels else self.extents() * self.spacing()
         return (sides * sides).sum(dim=1).sqrt()
 
     @shared
     def label_counts(self) -> Tensor:
         """(P, 3, classes + 1) floats: the pixels of each label, then of "no class", in both maps and in each."""
-        return widen(kernels.class_counts(self.preds, self.target, self.classes))
+        return widen(self._whole_counts())
+
+    @reading
+    def _whole_counts(self) -> Tensor:
+        return self._count_labels()
+
+    def _count_labels(self) -> Tensor:
+        return kernels.class_counts(self.preds, self.target, self.classes)
 
     @shared
     def joint_counts(self) -> Tensor:

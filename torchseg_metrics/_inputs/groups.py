@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs.batch import Batch, shared
+from torchseg_metrics._inputs.batch import Batch
 from torchseg_metrics._inputs.config import Config
 from torchseg_metrics._kernels.numbers import constant, wide_float, widen
 from torchseg_metrics._kernels.plain.labels import label_table, table_parts
@@ -52,12 +52,10 @@ class GroupBatch(Batch):
     def scores(self) -> Tensor:
         raise ValueError("This measure reads scores, which groups only have with multilabel=True.")
 
-    @shared  # type: ignore[arg-type]
-    def extents(self) -> Tensor:
+    def _find_extents(self) -> Tensor:
         return self._for_each_group(self._source.extents())
 
-    @shared  # type: ignore[arg-type]
-    def label_counts(self) -> Tensor:
+    def _count_labels(self) -> Tensor:
         kinds, members = self.config.kinds
         table = widen(kernels.joint_counts(*self._source.maps, kinds))
         inside = constant(members, wide_float(self.device), self.device).view(-1, len(self.config.groups))

@@ -23,6 +23,7 @@ from torchseg_metrics._kernels.plain.labels import (
 )
 from torchseg_metrics._kernels.plain.partitions import joint_cells, partition_sums
 from torchseg_metrics._kernels.plain.resizing import resized_argmax
+from torchseg_metrics._kernels.plain.sampling import sample_labels
 from torchseg_metrics._kernels.plain.segments import order_statistics, segment_totals, weighted_quantiles
 from torchseg_metrics._kernels.plain.soft import nearest_objects, quadrant_moments, score_histograms, score_ranges
 from torchseg_metrics._kernels.plain.surf import boundary_haar_sums, boundary_keypoints
@@ -53,6 +54,7 @@ __all__ = [
     "partition_sums",
     "quadrant_moments",
     "resized_argmax",
+    "sample_labels",
     "score_histograms",
     "score_ranges",
     "segment_totals",

@@ -56,12 +56,13 @@ def _summed_tallies(
     handle: str,
 ) -> list[Tensor]:
     inputs = (preds if listed[0] else preds[0]), (target if listed[1] else target[0])
-    outcomes = SCORERS[handle].score(*inputs, spacing, at_once=False)
+    scorer = SCORERS[handle]
+    outcomes = scorer.score(scorer.readers(*inputs, spacing, at_once=False))
     none = states[0].new_zeros(len(Fault), dtype=torch.int64)
     if not len(outcomes[0].tallies):
         return [*map(torch.zeros_like, states), none.repeat(len(states), 1)]
     for outcome, sums in zip(outcomes, states, strict=True):
-        check_fit(outcome.total, sums)
+        check_fit(outcome.total.device, outcome.total.shape[1], sums)
     faults = torch.stack([none if outcome.faults is None else outcome.faults for outcome in outcomes])
     # The totals are views of one tensor, which an operator's results may not be.
     return [*(outcome.total.clone() for outcome in outcomes), faults]

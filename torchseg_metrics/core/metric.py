@@ -33,7 +33,7 @@ from torchseg_metrics.core.ids import Id, Ids
 from torchseg_metrics.core.measure import Measure
 from torchseg_metrics.core.scorer import Outcome, Scorer
 from torchseg_metrics.core.signatures import documented
-from torchseg_metrics.core.state import Samples, TallyState, check_fit, commit
+from torchseg_metrics.core.state import Samples, TallyState, check_fit, commit, commit_later
 from torchseg_metrics.core.statistics import Series, intervals
 from torchseg_metrics.core.tallies import Member
 
@@ -220,7 +220,7 @@ class SegmentationMetric(TallyState):
             spacing: This batch's spacing, for all images or as one row for each.
         """
         if self._offered is None:
-            update_together([self], self._scorer, preds, target, ids, spacing)
+            update_together([self], self._scorer, preds, target, ids, spacing, may_put_off=True)
             return
         ids = self._offered["ids"] if ids is None else ids
         spacing = self._offered["spacing"] if spacing is None else spacing
@@ -266,6 +266,7 @@ class SegmentationMetric(TallyState):
     @contextmanager
     def _all_ranks(self) -> Iterator[Tensor]:
         """The state of all ranks, which is refused if it has bad values. Gives its total."""
+        self._settle()
         with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self._to_sync):
             if self._is_one_batch:
                 yield self._total().masked_fill(self._faults.any(), math.nan)
@@ -443,31 +444,37 @@ def update_together(
     ranked: Collection[int] = (),
     readers: dict[Config, Reader] | None = None,
     before_commit: Callable[[], None] | None = None,
+    may_put_off: bool = False,
 ) -> list[Outcome]:
-    """Score a batch for the `scorer`'s metrics, and add it to all or none. See `Scorer.score`."""
+    """Score a batch for the `scorer`'s metrics, and add it to all or none. See `Scorer.score`.
+
+    `readers` receives those that were used. With `may_put_off`, the formulas may run later, and give no outcomes.
+    """
     keeping = [ids is not None or metric.keep_samples for metric in metrics]
     if torch.compiler.is_compiling():
         # A state that grows cannot be part of a graph.
         grows = any(keeping) or len(ranked) > 0 or not all(metric._sums.shape[1] for metric in metrics)
         if grows or scorer.waits or isinstance(spacing, str) or not (are_plain(preds) and are_plain(target)):
             outside = torch.compiler.disable(update_together)
-            return outside(metrics, scorer, preds, target, ids, spacing, ranked, readers, before_commit)
+            return outside(metrics, scorer, preds, target, ids, spacing, ranked, readers, before_commit, may_put_off)
         outcomes, packed = score_in_graph(scorer, preds, target, spacing, [metric._sums for metric in metrics]), None
     else:
         if metrics[0].device.type != "cpu":
             preds, target = (from_arrays(images, metrics[0].device) for images in (preds, target))
+        used = scorer.readers(preds, target, spacing, at_once=metrics[0].device.type == "cpu")
+        if readers is not None:
+            readers |= used
+        if may_put_off and not (ranked or any(keeping)) and (unscored := scorer.read(used)):
+            commit_later(metrics, scorer, unscored, before_commit)
+            return []
         outcomes = scorer.score(
-            preds,
-            target,
-            spacing,
-            at_once=metrics[0].device.type == "cpu",
+            used,
             ranked={*ranked, *(place for place, keeps in enumerate(keeping) if keeps)},
             with_targets=ids is not None and metrics[0].distributed_available_fn(),
-            readers=readers,
         )
         images = outcomes[0].tallies.shape[0]
         for metric, outcome in zip(metrics, outcomes, strict=True) if images else ():
-            check_fit(outcome.total, metric._sums)
+            check_fit(outcome.total.device, outcome.total.shape[1], metric._sums)
         packed = image_ids.pack(ids, images) if any(keeping) else None
     if before_commit is not None:
         before_commit()

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from itertools import accumulate
-from typing import Any, NamedTuple, Unpack
+from itertools import accumulate, chain
+from typing import Any, NamedTuple, TypeAlias, Unpack
 from weakref import WeakValueDictionary
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchseg_metrics._inputs import Batch, Config, IgnoreIndex, Images, OtherInputOptions, Reader, Spacing
 from torchseg_metrics._inputs.reader import Group
+from torchseg_metrics._inputs.readings import NeedsPixelsError, Readings, Rehearsal, Request, answers_of
 from torchseg_metrics._kernels import paths
 from torchseg_metrics._kernels.numbers import wide_float, widen
 from torchseg_metrics.core.identity import digest, is_built_in
@@ -27,6 +28,8 @@ from torchseg_metrics.core.tallies import (
     scores_by_reference,
     tallies,
 )
+
+Readers: TypeAlias = dict[Config, Reader]
 
 SCORERS: "WeakValueDictionary[str, Scorer]" = WeakValueDictionary()
 """By handle, for a compiled graph to find them."""
@@ -46,6 +49,31 @@ class Outcome(NamedTuple):
     """The `fingerprints` of the targets, if asked for."""
 
 
+class Layout(NamedTuple):
+    """What updates must agree in to be scored as one."""
+
+    device: torch.device
+    channels: tuple[int, ...]
+    """For each pass."""
+
+
+class _Answers(NamedTuple):
+    """What one pass has read of one call's images."""
+
+    pairs: int
+    by_batch: list[list[Tensor]]
+    faults: Tensor | None
+
+
+class Unscored(NamedTuple):
+    """One call's readings, for each pass."""
+
+    layout: Layout
+    answers: list[_Answers]
+    columns: int
+    """Over all its pairs."""
+
+
 def _joined(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
@@ -56,6 +84,14 @@ def _whole(parts: Sequence[Tensor], reader: Reader) -> Tensor:
     if joined.device == reader.device:
         return joined
     return joined.to(reader.device, wide_float(reader.device) if joined.is_floating_point() else None)
+
+
+def _by_member(joined: Tensor, members: Sequence[Member]) -> Sequence[Tensor]:
+    """Each one's lines of (..., lines, K) tallies."""
+    if len(members) == 1:
+        return [joined]
+    # Not split, whose results leave torch's lazy device.
+    return joined.tensor_split(list(accumulate(sum(member.lines) for member in members[:-1])), dim=-2)
 
 
 def _checked_rows(member: Member, batch: Batch) -> Rows:
@@ -78,13 +114,17 @@ def _checked_rows(member: Member, batch: Batch) -> Rows:
 class _Pass:
     """Members that read alike, and so share label maps and intermediates."""
 
-    def __init__(self, members: Sequence[Member], config: Config) -> None:
+    def __init__(self, members: Sequence[Member], config: Config, *, rehearses: bool = False) -> None:
         self.members, self.config = members, config
+        self.rounds: list[list[Request]] | None = None
+        """All that the members ask of a batch, once a rehearsal has shown that they need no more."""
+        are_ours = all(is_built_in(type(member.measure)) for member in members)
         self._is_lean = all(member.measure.is_lean for member in members)
         # A user's measure need not know of void unless the user has asked for it.
-        self._may_pad = config.has_void or all(is_built_in(type(member.measure)) for member in members)
+        self._may_pad = config.has_void or are_ours
         self._has_means = any(member.is_mean for member in members)
         self._waiting = [member.measure.key for member in members if member.measure.waits]
+        self._rehearses = rehearses and are_ours and not (self._waiting or config.multi_reference)
         self._joining = [each for each in members if each.measure.is_ranked_by_value]
         self._families: dict[str, list[Member]] = {}
         self._kinds: dict[bool, list[Member]] = {}
@@ -104,12 +144,24 @@ class _Pass:
             rows.update({member: _checked_rows(member, batch) for member in family})
         return rows
 
+    def _rehearse(self, batch: Batch) -> dict[Member, Rows]:
+        rehearsal = Rehearsal(batch)
+        try:
+            rows = self._count_pairs(rehearsal)
+        except NeedsPixelsError:
+            self._rehearses = False
+            return self._count_pairs(batch)
+        if self._has_means and self.config.has_void:
+            rehearsal.has_pixels()
+        self.rounds, self._rehearses = rehearsal.rounds, False
+        return rows
+
     def _count_group(self, group: Group, on_host: bool, with_scores: bool, with_targets: bool) -> Counted:
         pieces, has_pixels, targets = [], [], []
         may_be_void = with_scores and (self.config.has_void or group.references > 1)
         for batch in group.batches:
             batch = batch.on_host() if on_host else batch
-            pieces.append(self._count_pairs(batch))
+            pieces.append(self._rehearse(batch) if self._rehearses else self._count_pairs(batch))
             has_pixels += [batch.has_pixels()] if may_be_void else []
             targets += [fingerprints(batch)] if with_targets else []
             del batch  # Or it would live while the next is made.
@@ -127,13 +179,40 @@ class _Pass:
             _joined(targets).view(group.images, -1).sum(dim=1) if targets else None,
         )
 
+    def _check(self, reader: Reader) -> None:
+        for member in self._kinds.get(True, ()) if reader.images else ():
+            member.measure.check_classes(reader.channels * len(self.config.labels))
+        if paths.is_card(reader.device):
+            reader.verify(tuple(member.identity for member in self.members), self._trial)
+
+    def read(self, reader: Reader) -> _Answers:
+        """The part of `outcomes` that touches pixels."""
+        assert self.rounds is not None
+        self._check(reader)
+        by_batch = []
+        for group in reader.groups(is_lean=self._is_lean):
+            for batch in group.batches:
+                by_batch.append(answers_of(batch, self.rounds))
+                del batch  # Or it would live while the next is made.
+        return _Answers(reader.images * reader.channels, by_batch, reader.log.counts)
+
+    def totals(self, calls: Sequence[_Answers], channels: int) -> dict[Member, Tensor]:
+        """The other part, for many calls at once: each member's sum of tallies."""
+        assert self.rounds is not None
+        by_request = zip(*(answers for call in calls for answers in call.by_batch), strict=True)
+        joined, pairs = [_joined(parts) for parts in by_request], sum(call.pairs for call in calls)
+        answers = dict(zip(chain(*self.rounds), joined, strict=True))
+        group = Group(pairs // channels, 1, channels, iter([Readings(self.config, joined[0].device, pairs, answers)]))
+        counted = self._count_group(group, on_host=False, with_scores=self._has_means, with_targets=False)
+        totals: dict[Member, Tensor] = {}
+        for members in self._kinds.values():
+            totals |= zip(members, _by_member(tallies(members, counted).sum(dim=0), members), strict=True)
+        return totals
+
     def count(self, reader: Reader, *, with_scores: bool, with_targets: bool = False) -> list[Counted]:
         """What the members count in each of the reader's groups."""
         device = reader.device
-        for member in self._kinds.get(True, ()) if reader.images else ():
-            member.measure.check_classes(reader.channels * len(self.config.labels))
-        if paths.is_card(device):
-            reader.verify(tuple(member.identity for member in self.members), self._trial)
+        self._check(reader)
         on_host = not self._is_lean and paths.prefers_host(device)
         if (on_host or self._waiting) and paths.is_capturing(device):
             cause = f"{self._waiting[0]} declares it" if self._waiting else paths.triton_obstacle(device)
@@ -148,11 +227,7 @@ class _Pass:
         outcomes = {}
         for members in self._kinds.values():
             joined = _whole([tallies(members, group) for group in groups], reader)
-            own = [(joined, joined.sum(dim=0))]
-            if len(members) > 1:
-                # Not split, whose results leave torch's lazy device.
-                ends = list(accumulate(sum(member.lines) for member in members[:-1]))
-                own = list(zip(joined.tensor_split(ends, dim=1), own[0][1].tensor_split(ends), strict=True))
+            own = zip(_by_member(joined, members), _by_member(joined.sum(dim=0), members), strict=True)
             scores = {}
             if asked := [member for member in members if member in ranked]:
                 stacked = _whole([torch.stack(image_scores(asked, group), dim=1) for group in groups], reader)
@@ -187,36 +262,62 @@ class Scorer:
             may_be_binary = member.config.any_ids and member.config.objects == "components"
             binary = replace(member.config, any_ids=False) if may_be_binary else member.config
             alike.setdefault(binary if binary.validate_args and binary in configs else member.config, []).append(member)
-        self._passes = [_Pass(own, config) for config, own in alike.items()]
+        self._passes = [_Pass(own, config, rehearses=True) for config, own in alike.items()]
         self._configs = sorted(alike, key=lambda config: config.groups is not None)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scorer, (self.members,)
 
-    def score(
-        self,
-        preds: Images,
-        target: Images,
-        spacing: Spacing | None,
-        *,
-        at_once: bool,
-        ranked: Collection[int] = (),
-        with_targets: bool = False,
-        readers: dict[Config, Reader] | None = None,
-    ) -> list[Outcome]:
-        """Each member's outcome. Bad shapes always raise; bad values are counted unless `at_once`.
-
-        The members at the places in `ranked` also score each image. `readers` receives those that were used.
-        """
-        outcomes, asked = {}, {self.members[place] for place in ranked}
-        readers = {} if readers is None else readers
+    def readers(self, preds: Images, target: Images, spacing: Spacing | None, *, at_once: bool) -> Readers:
+        """One for each way of reading. Bad shapes always raise; bad values are counted unless `at_once`."""
+        readers: Readers = {}
         with _without_autograd(target):
             for config in self._configs:
                 source = readers.get(config.ungrouped) if config.groups and not config.multilabel else None
                 readers[config] = Reader(preds, target, spacing, config, at_once=at_once, source=source)
+        return readers
+
+    def score(self, readers: Readers, *, ranked: Collection[int] = (), with_targets: bool = False) -> list[Outcome]:
+        """Each member's outcome. Those at the places in `ranked` also score each image."""
+        outcomes, asked = {}, {self.members[place] for place in ranked}
+        with _without_autograd(next(iter(readers.values())).parts[0].target):
             for one_pass in self._passes:
                 outcomes.update(one_pass.outcomes(readers[one_pass.config], asked, with_targets=with_targets))
         return [outcomes[member] for member in self.members]
+
+    def read(self, readers: Readers) -> Unscored | None:
+        """Only what `totals` will need of the pixels; None if these members or images have to be scored now."""
+        own = [readers[one_pass.config] for one_pass in self._passes]
+        device = own[0].device
+        if not own[0].images or any(one_pass.rounds is None for one_pass in self._passes):
+            return None
+        if paths.path(device) not in ("numba", "triton") or paths.is_capturing(device):
+            return None
+        with torch.inference_mode():
+            answers = [one_pass.read(reader) for one_pass, reader in zip(self._passes, own, strict=True)]
+        columns = answers[0].pairs * max(len(config.labels) for config in readers)
+        return Unscored(Layout(device, tuple(reader.channels for reader in own)), answers, columns)
+
+    @torch.inference_mode()
+    def totals(self, calls: Sequence[Unscored]) -> list[tuple[Tensor, Tensor | None]]:
+        """For calls of one layout: each member's sum of tallies, and its counts of bad values."""
+        found: dict[Member, tuple[Tensor, Tensor | None]] = {}
+        for place, one_pass in enumerate(self._passes):
+            own = [call.answers[place] for call in calls]
+            counts = [answers.faults for answers in own if answers.faults is not None]
+            faults = torch.stack(counts).sum(dim=0) if counts else None
+            totals = one_pass.totals(own, calls[0].layout.channels[place])
+            found |= {member: (total, faults) for member, total in totals.items()}
+        return [found[member] for member in self.members]
+
+    def columns(self, layout: Layout) -> list[int]:
+        """Of each member's total."""
+        columns = {
+            member: channels * len(member.config.labels) if member.measure.has_classes else 1
+            for one_pass, channels in zip(self._passes, layout.channels, strict=True)
+            for member in one_pass.members
+        }
+        return [columns[member] for member in self.members]
 
 
 def reference_scores(

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from threading import Lock
+from threading import RLock
 from typing import Any, NamedTuple
 
 import torch
@@ -17,10 +17,11 @@ from torchseg_metrics._inputs import Fault
 from torchseg_metrics._kernels.numbers import wide_float
 from torchseg_metrics._kernels.paths import is_capturing
 from torchseg_metrics.core import ids as image_ids
-from torchseg_metrics.core.scorer import Outcome
+from torchseg_metrics.core.backlog import Backlog, additions
+from torchseg_metrics.core.scorer import Outcome, Scorer, Unscored
 
 _KEPT = "_kept_rows", "_kept_ids", "_kept_targets"
-_COMMITTING = Lock()
+_COMMITTING = RLock()
 
 
 class Samples(NamedTuple):
@@ -43,15 +44,54 @@ def appended(parts: list[Tensor], part: Tensor) -> list[Tensor]:
     return [*parts, part]
 
 
-def check_fit(total: Tensor, sums: Tensor) -> None:
-    """Raise unless a batch's (lines, K) tally can be added to a state's sums."""
-    if total.device != sums.device:
+def check_fit(device: torch.device, columns: int, sums: Tensor) -> None:
+    """Raise unless a batch's tally can be added to a state's sums."""
+    if device != sums.device:
         raise ValueError(
-            f"The batch is on {total.device} but the metric is on {sums.device}. Call "
-            f".to('{total.device}') on it, or make it an attribute of the model so that it moves along."
+            f"The batch is on {device} but the metric is on {sums.device}. Call "
+            f".to('{device}') on it, or make it an attribute of the model so that it moves along."
         )
-    if sums.shape[1] not in (0, total.shape[1]):
-        raise ValueError(f"This batch has {total.shape[1]} channels, but earlier ones had {sums.shape[1]}.")
+    if sums.shape[1] not in (0, columns):
+        raise ValueError(f"This batch has {columns} channels, but earlier ones had {sums.shape[1]}.")
+
+
+def _check_unsynced(states: Sequence["TallyState"]) -> None:
+    if any(state._is_synced for state in states):
+        raise RuntimeError("The metric is synced across processes; call unsync() before updating it.")
+
+
+def _all_at_once(changes: Sequence[Callable[[], Any]]) -> None:
+    """Calls of built-in functions. Python handles signals only between its own instructions."""
+    deque(map(operator.call, changes), maxlen=0)
+
+
+def _open_backlog(states: Sequence["TallyState"], scorer: Scorer, update: Unscored) -> Backlog | None:
+    backlog = states[0]._backlog
+    fits = backlog is not None and backlog.takes(scorer, update) and all(each._backlog is backlog for each in states)
+    return backlog if fits else None
+
+
+def commit_later(
+    states: Sequence["TallyState"], scorer: Scorer, update: Unscored, before_commit: Callable[[], None] | None
+) -> None:
+    """`check_fit` and then `commit`, for a batch whose formulas are yet to run."""
+    if _open_backlog(states, scorer, update) is None:
+        for state, columns in zip(states, scorer.columns(update.layout), strict=True):
+            check_fit(update.layout.device, columns, state._sums)
+    if before_commit is not None:
+        before_commit()
+    _check_unsynced(states)
+    with _COMMITTING:
+        if (backlog := _open_backlog(states, scorer, update)) is None:
+            for state, columns in zip(states, scorer.columns(update.layout), strict=True):
+                state._settle()
+                state._widen_to(columns)
+            backlog = Backlog(scorer, update, [(state._sums, state._fault_counts) for state in states])
+        changes = [partial(backlog.updates.append, update)]
+        for state in states:
+            count = state._update_count + (not state._counts_updates)
+            changes.append(partial(vars(state).update, _backlog=backlog, _update_count=count))
+        _all_at_once(changes)
 
 
 def commit(states: Sequence["TallyState"], outcomes: Sequence[Outcome], ids: Sequence[Tensor | None]) -> None:
@@ -59,12 +99,11 @@ def commit(states: Sequence["TallyState"], outcomes: Sequence[Outcome], ids: Seq
 
     Neither another thread nor an interrupt can come between the changes.
     """
-    if any(state._is_synced for state in states):
-        raise RuntimeError("The metric is synced across processes; call unsync() before updating it.")
+    _check_unsynced(states)
     if torch.compiler.is_compiling():
         for state, outcome in zip(states, outcomes, strict=True):
             state._sums.add_(outcome.total)
-            state._faults.add_(outcome.faults)  # type: ignore[arg-type]
+            state._fault_counts.add_(outcome.faults)  # type: ignore[arg-type]
             # Reading the counter would make torch.compile recompile at every step.
             state.__dict__["_update_count"] = 1
         return
@@ -81,13 +120,9 @@ def commit(states: Sequence["TallyState"], outcomes: Sequence[Outcome], ids: Seq
                 raise RuntimeError("A CUDA graph cannot keep ids or samples: its replays would overwrite them.")
             else:
                 changed |= state._with_kept(outcome, names)
-            faults += [] if outcome.faults is None else [(state._faults, outcome.faults)]
+            faults += [] if outcome.faults is None else [(state._fault_counts, outcome.faults)]
             changes.append(partial(vars(state).update, changed, _is_captured=in_graph or state._is_captured))
-        for both in filter(None, (sums, faults)):
-            changes.append(
-                partial(torch._foreach_add_, *zip(*both, strict=True)) if both[1:] else partial(Tensor.add_, *both[0])
-            )
-        deque(map(operator.call, changes), maxlen=0)  # Python handles signals only between its own instructions.
+        _all_at_once([*changes, *additions(sums), *additions(faults)])
 
 
 def _own_copy(state: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
@@ -110,6 +145,24 @@ def _zeroed(state: Tensor) -> Tensor:
     return memory.zero_()
 
 
+def _outside_graph(function: Callable[..., None]) -> Callable[..., None]:
+    """Not as a decorator, which would import the compiler."""
+    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+
+
+def _settle(state: "TallyState") -> None:
+    with _COMMITTING:
+        if state._backlog is not None:
+            _all_at_once([*state._backlog.settlement(), partial(vars(state).update, _backlog=None)])
+
+
+def _leave_backlog(state: "TallyState") -> None:
+    with _COMMITTING:
+        if (backlog := state._backlog) is not None:
+            backlog.targets = [None if each is None or each[0] is state._sums else each for each in backlog.targets]
+            state._backlog = None
+
+
 class TallyState(Metric):
     """Summed tallies and counted faults, of a fixed size, and the images that are kept one by one.
 
@@ -121,6 +174,10 @@ class TallyState(Metric):
     is_differentiable = False
 
     _faults: Tensor
+    _sums: Tensor
+    _fault_counts: Tensor
+    """These two lack the backlog. Under the states' own names they are given once it is settled."""
+    _backlog: Backlog | None = None
     _kept_rows: list[Tensor]
     _kept_ids: list[Tensor]
     _kept_targets: list[Tensor]
@@ -137,6 +194,7 @@ class TallyState(Metric):
         super().__init__(**{**kwargs, "compute_with_cache": False})
         self._device = torch.get_default_device()  # Older releases of torchmetrics assume the CPU.
         self._sums_name, self._sums_names = sums_names[0], sums_names
+        self._stored_as = {self._sums_name: "_sums", "_faults": "_fault_counts"}
         with torch.inference_mode(False):
             self.add_state(self._sums_name, torch.zeros(lines, columns, dtype=wide_float(self.device)), "sum")
             self.add_state("_faults", torch.zeros(len(Fault), dtype=torch.int64), "sum")
@@ -145,10 +203,6 @@ class TallyState(Metric):
         for name in (*_KEPT, self._marker):
             self.add_state(name, [], "cat")
         self._own_states = frozenset(self._defaults)
-
-    @property
-    def _sums(self) -> Tensor:
-        return getattr(self, self._sums_name)
 
     @property
     def update_called(self) -> bool:
@@ -160,21 +214,43 @@ class TallyState(Metric):
         # that merges equal metrics. Only unsync() gets to put the very same tensors back.
         if name in self.__dict__.get("_own_states", ()) and not self._is_synced:
             value = _own_copy(value)
-        super().__setattr__(name, value)
+        if name in self.__dict__.get("_stored_as", ()):
+            self._store({name: value})
+        else:
+            super().__setattr__(name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.__dict__.get("_stored_as", ()):
+            return super().__getattr__(name)
+        self._settle()
+        return self.__dict__[self._stored_as[name]]
+
+    def _store(self, attributes: dict[str, Any]) -> None:
+        """Set attributes or states, without copies."""
+        if not attributes.keys().isdisjoint(self._stored_as):
+            self._settle()
+        vars(self).update({self._stored_as.get(name, name): value for name, value in attributes.items()})
+
+    def _settle(self) -> None:
+        if self._backlog is not None:
+            _outside_graph(_settle)(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle()
+        return super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        for name in self._defaults:
-            vars(self)[name] = _own_copy(state[name])
+        self._store({name: _own_copy(getattr(self, name)) for name in self._defaults})
 
     @contextmanager
     def _replaced(self, **attributes: Any) -> Iterator[None]:
         before = {name: getattr(self, name) for name in attributes}
-        vars(self).update(attributes)
+        self._store(attributes)
         try:
             yield
         finally:
-            vars(self).update(before)
+            self._store(before)
 
     def _for_added_states(self, method: Callable[..., Any], *args: Any) -> None:
         """Run a method of torchmetrics as if the states that a subclass added were all."""
@@ -217,6 +293,7 @@ class TallyState(Metric):
 
     def _total(self) -> Tensor:
         """The (lines, K) tally of everything since the last reset."""
+        self._settle()
         if not self._sums.shape[1]:
             return self._sums.new_zeros(len(self._sums), 1)
         if not self._kept_rows:
@@ -225,7 +302,7 @@ class TallyState(Metric):
 
     def _sum_kept(self) -> None:
         """Keep only the sum of the kept images."""
-        vars(self).update({self._sums_name: self._total(), **{name: [] for name in _KEPT}})
+        self._store({self._sums_name: self._total(), **{name: [] for name in _KEPT}})
 
     def reset(self) -> None:
         """Forget every batch. The state keeps its memory, so a captured CUDA graph stays valid."""
@@ -233,8 +310,9 @@ class TallyState(Metric):
             self.unsync()
         self._for_added_states(Metric.reset)
         self._update_count, self._forward_cache = 0, None
-        for name in (self._sums_name, "_faults"):
-            vars(self)[name] = _zeroed(getattr(self, name))
+        if self._backlog is not None:
+            _outside_graph(_leave_backlog)(self)
+        vars(self).update(_sums=_zeroed(self._sums), _fault_counts=_zeroed(self._fault_counts))
         vars(self).update({name: [] for name in _KEPT})
 
     def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
@@ -245,7 +323,7 @@ class TallyState(Metric):
             raise ValueError("Only the state of a metric of the same class and settings can be merged.")
         if sums.shape[1]:
             sums, faults = sums.to(self._sums), torch.as_tensor(incoming["_faults"]).to(self._faults)
-            check_fit(sums, self._sums)
+            check_fit(sums.device, sums.shape[1], self._sums)
             commit([self], [Outcome(sums[None], sums, None, faults)], [None])
             self._update_count += self._counts_updates
             incoming = _with_targets(incoming)

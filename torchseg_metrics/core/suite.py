@@ -283,8 +283,9 @@ class SegmentationSuite(MetricCollection):
         if together:
             metrics, places = list(together.values()), [place for place, name in enumerate(together) if name in ranked]
             scorer = self._current_scorer(metrics)
-            outcomes = update_together(metrics, scorer, preds, target, ids, spacing, places, readers, update_the_others)
-            for (name, metric), outcome in zip(together.items(), outcomes, strict=True):
+            given = preds, target, ids, spacing, places, readers
+            outcomes = update_together(metrics, scorer, *given, update_the_others, may_put_off=not forward)
+            for (name, metric), outcome in zip(together.items(), outcomes, strict=False):
                 results[name] = metric._batch_value(outcome) if forward else outcome.scores
         else:
             update_the_others()

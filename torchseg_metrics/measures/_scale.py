@@ -3,9 +3,9 @@
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import torch
 from torch import Tensor
 
+from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs import Batch, shared
 from torchseg_metrics._inputs.checks import whole_number
 
@@ -59,33 +59,14 @@ def _most_samples(length: int, step: Steps) -> int:
     return max(len(range(k // 2, end, k)) for k, end in ends)
 
 
-def _gathered(batch: Batch, step: Steps) -> list[Tensor]:
-    """Each pair's own samples, padded with void."""
-    size = [_most_samples(length, step) for length in batch.target.shape[1:]]
-    k, last = step.most if step.each is None else step.each[:, None, None], batch.extents()[..., None] - 1
-    numbers = torch.arange(max(size), device=batch.device)
-    wanted = numbers * k + k // 2
-    # An axis that is too short for a sample keeps its last pixel.
-    places, outside = wanted.minimum(last).clamp_(min=0), (wanted > last) & (numbers > 0)
-    pairs = torch.arange(len(batch.target), device=batch.device)[:, None, None]
-    maps = [side[pairs, places[:, 0, : size[0], None], places[:, 1, None, : size[1]]] for side in batch.maps]
-    if batch.config.void is None:
-        return maps
-    padding = outside[:, 0, : size[0], None] | outside[:, 1, None, : size[1]]
-    return [side.masked_fill_(padding, batch.config.void) for side in maps]
-
-
 @shared
 def _subsampled(batch: Batch, scale: Scale) -> Batch:
     step = steps(batch, scale)
-    k = min(step.most, 2 * max(batch.target.shape[1:]))  # A larger one takes the same last pixels.
-    if batch.may_be_padded:
-        is_even = step.each is None and batch.target.is_cpu and bool((batch.extents() > k // 2).all())
-    else:
-        is_even = min(batch.target.shape[1:]) > k // 2
-    if is_even:
-        return batch.with_maps(*(side[:, k // 2 :: k, k // 2 :: k].contiguous() for side in batch.maps))
-    return batch.with_maps(*_gathered(batch, step if step.each is not None else Steps(None, k)))
+    step = step._replace(most=min(step.most, 2 * max(batch.target.shape[1:])))  # More take the same last pixels.
+    size = [_most_samples(length, step) for length in batch.target.shape[1:]]
+    return batch.with_maps(
+        *kernels.sample_labels(*batch.maps, batch.extents(), *step, size, batch.config.void).unbind()
+    )
 
 
 def subsampled(batch: Batch, scale: Scale) -> Batch:

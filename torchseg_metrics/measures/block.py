@@ -9,7 +9,16 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, InputOptions, OtherInputOptions, Reader, option, shared
+from torchseg_metrics._inputs import (
+    Batch,
+    IgnoreIndex,
+    Images,
+    InputOptions,
+    OtherInputOptions,
+    Reader,
+    option,
+    reading,
+)
 from torchseg_metrics._inputs.checks import as_python, number, one_of, whole_number
 from torchseg_metrics._kernels.block_rule import BLOCKS, ERROR_SUM, ERROR_UNIT, MISS, WRONG_BLOCKS, max_area
 from torchseg_metrics._kernels.numbers import widen
@@ -49,19 +58,19 @@ def _block_size(name: str, size: Any) -> tuple[int, ...]:
     return size
 
 
-def _arguments(batch: Batch, *rule: Any, scale: Scale, max_scale: int) -> tuple[Any, ...]:
+def _arguments(batch: Batch, rule: tuple[Any, ...], scale: Scale, max_scale: int) -> tuple[Any, ...]:
     """What the block primitives take after the two maps."""
     each, most = steps(batch, scale)
     each = each if each is None or most <= max_scale else each.clamp(max=max_scale)
     return batch.classes, batch.first_class, *rule, each, min(most, max_scale)
 
 
-@shared
-def _block_sums(batch: Batch, of_blank: bool, *rule: Any, **scales: Any) -> Tensor:
-    """(P, [ERROR_SUM, BLOCKS, WRONG_BLOCKS], 3 parts, K)."""
+@reading
+def _block_sums(batch: Batch, of_blank: bool, *options: Any) -> Tensor:
+    """int64 (P, [ERROR_SUM, BLOCKS, WRONG_BLOCKS], 3 parts, labels)."""
     # Void's code is the one above that of "no class".
     preds = batch.target.clamp(min=batch.classes) if of_blank else batch.preds
-    return widen(batch.columns(kernels.block_sums(preds, batch.target, *_arguments(batch, *rule, **scales))))
+    return kernels.block_sums(preds, batch.target, *_arguments(batch, *options))
 
 
 class BlockMeasure(CanBeRelative):
@@ -100,21 +109,24 @@ class BlockMeasure(CanBeRelative):
                 f"background_block {self.background_block} must be a whole multiple of "
                 f"foreground_block {self.foreground_block} on both axes."
             )
-        if self.scale != "auto" and self.scale > (most := self._scales["max_scale"]):
+        if self.scale != "auto" and self.scale > (most := self._max_scale):
             raise ValueError(f"With these blocks the arithmetic is exact up to scale={most}, got {self.scale}.")
 
     @property
-    def _rule(self) -> tuple[Sequence[int], Sequence[int], float, float]:
-        return self.foreground_block, self.background_block, self.noise_ratio, self.exponent
+    def _max_scale(self) -> int:
+        return math.isqrt(max_area(self.noise_ratio) // math.prod(self.background_block))
 
     @property
-    def _scales(self) -> dict[str, Any]:
-        most = math.isqrt(max_area(self.noise_ratio) // math.prod(self.background_block))
-        return {"scale": self.scale, "max_scale": most}
+    def _settings(self) -> tuple[Any, ...]:
+        rule = self.foreground_block, self.background_block, self.noise_ratio, self.exponent
+        return rule, self.scale, self._max_scale
+
+    def _sums(self, batch: Batch, of_blank: bool) -> Tensor:
+        return widen(batch.columns(_block_sums(batch, of_blank, *self._settings)))
 
     def errors(self, batch: Batch, *, of_blank: bool) -> Tensor:
         """A part's score is NaN if it has no blocks, or was not asked for."""
-        sums = _block_sums(batch, of_blank, *self._rule, **self._scales)
+        sums = self._sums(batch, of_blank)
         errors, blocks = sums[:, ERROR_SUM] * ERROR_UNIT, sums[:, BLOCKS]
         if self.normalize == "errors":
             blocks = sums[:, WRONG_BLOCKS].clamp(min=1).minimum(blocks)
@@ -124,7 +136,7 @@ class BlockMeasure(CanBeRelative):
         return scores
 
     def count(self, batch: Batch) -> Rows:
-        sums = _block_sums(batch, False, *self._rule, **self._scales)
+        sums = self._sums(batch, False)
         return {**super().count(batch), "seen": (sums[:, BLOCKS, MISS] + sums[:, WRONG_BLOCKS].sum(dim=1)).sign()}
 
     def single(self, scores: Tensor) -> Tensor:
@@ -137,7 +149,7 @@ class BlockMeasure(CanBeRelative):
         """float32 (P, H, W): ME on each wrong pixel. A channel's place is not heeded."""
         # Only the CPU has a kernel for this: it is for pictures, which end up there.
         here = batch if batch.target.is_cpu else batch.on_host()
-        return kernels.block_shades(*here.maps, *_arguments(here, *self._rule, **self._scales)).to(batch.device)
+        return kernels.block_shades(*here.maps, *_arguments(here, *self._settings)).to(batch.device)
 
 
 @documented(BlockMeasure)

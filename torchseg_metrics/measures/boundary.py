@@ -6,7 +6,7 @@ from typing import Literal, Unpack
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, OtherInputOptions, option
+from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, OtherInputOptions, option, reading
 from torchseg_metrics._inputs.checks import distance, whole_number
 from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics.core.catalogue import metric_class
@@ -23,6 +23,13 @@ _RADIUS_PER_DIAGONAL = 0.008
 _WIDTH_PER_DIAGONAL = 0.02
 
 
+@reading
+def _edge_matches(batch: Batch, tolerance: float | None) -> Tensor:
+    diagonal = batch.diagonal(in_pixels=True)
+    radii = (diagonal * _RADIUS_PER_DIAGONAL).ceil() if tolerance is None else diagonal.clamp(max=tolerance)
+    return kernels.edge_matches(*batch.maps, batch.extents(), radii, batch.classes, batch.first_class)
+
+
 class BoundaryF1Measure(Similarity):
     key, name = "boundary_f1", "Boundary F1"
     meaning = "The F1 of a class's edge pixels that lie near the other mask's edge."
@@ -35,14 +42,7 @@ class BoundaryF1Measure(Similarity):
             self._keep(tolerance=distance("tolerance", self.tolerance))
 
     def count(self, batch: Batch) -> Rows:
-        diagonal = batch.diagonal(True)
-        if self.tolerance is None:
-            radii = (diagonal * _RADIUS_PER_DIAGONAL).ceil()
-        else:
-            radii = diagonal.clamp(max=self.tolerance)
-        matches = kernels.edge_matches(
-            batch.preds, batch.target, batch.extents(), radii, batch.classes, batch.first_class
-        )
+        matches = _edge_matches(batch, self.tolerance)
         return self.filled(batch, f_measure(*widen(matches).mT.unbind(dim=1)))
 
 
@@ -88,6 +88,15 @@ class BoundaryF1(SegmentationMetric):
         super().__init__(measure, num_classes, ignore_index, average, **options)
 
 
+@reading
+def _band_counts(batch: Batch, width: int | str) -> Tensor:
+    diagonal = batch.diagonal(in_pixels=True)
+    widths = (diagonal * _WIDTH_PER_DIAGONAL).round() if isinstance(width, str) else diagonal.clamp(max=width)
+    widths = widths.clamp(min=1).long()
+    ours, theirs = (kernels.band_labels(labels, widths, batch.classes) for labels in batch.maps)
+    return kernels.class_counts(ours, theirs, batch.classes)
+
+
 class BoundaryIoUMeasure(Similarity):
     key, name = "boundary_iou", "Boundary IoU"
     meaning = "The IoU of the bands just inside a class's two outlines."
@@ -105,12 +114,8 @@ class BoundaryIoUMeasure(Similarity):
             self._keep(width=whole_number("width", self.width, least=1))
 
     def count(self, batch: Batch) -> Rows:
-        diagonal = batch.diagonal(True)
         width = self.width or (1 if batch.config.spatial_dims == 3 else "diagonal")
-        widths = (diagonal * _WIDTH_PER_DIAGONAL).round() if isinstance(width, str) else diagonal.clamp(max=width)
-        widths = widths.clamp(min=1).long()
-        ours, theirs = (kernels.band_labels(labels, widths, batch.classes) for labels in (batch.preds, batch.target))
-        shared, predicted, actual = widen(kernels.class_counts(ours, theirs, batch.classes)).unbind(dim=1)
+        shared, predicted, actual = widen(_band_counts(batch, width)).unbind(dim=1)
         return self.filled(batch, shared / (predicted + actual - shared))
 
 

@@ -14,8 +14,6 @@ from torchseg_metrics.core.scorer import score_images
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.measures._distances import boundary_distances, f_measure
 
-_TOLERANCE_PER_DIAGONAL = 0.0075
-
 
 class DisplacementMeasure(Measure):
     key, name = "boundary_displacement_error", "Boundary displacement error"
@@ -25,7 +23,7 @@ class DisplacementMeasure(Measure):
     def count(self, batch: Batch) -> Rows:
         distances = boundary_distances(batch)
         counts = distances.counts[..., 0]
-        mean = (distances.totals()[0][..., 0] / counts).mean(dim=1)
+        mean = (distances.sums()[..., 0] / counts).mean(dim=1)
         return {"score": mean.where(counts.all(dim=1), batch.diagonal() * counts.any(dim=1))}
 
 
@@ -75,8 +73,7 @@ class ContourF1Measure(Measure):
 
     def count(self, batch: Batch) -> Rows:
         distances = boundary_distances(batch)
-        tolerance = batch.diagonal()[:, None] * _TOLERANCE_PER_DIAGONAL if self.tolerance is None else self.tolerance
-        return {"score": f_measure(distances.totals(tolerance)[1], distances.counts)[:, 0]}
+        return {"score": f_measure(distances.within(self.tolerance), distances.counts)[:, 0]}
 
 
 @documented(ContourF1Measure)

@@ -7,7 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, IgnoreIndex, Images, InputOptions, OtherInputOptions, option, shared
+from torchseg_metrics._inputs import (
+    Batch,
+    IgnoreIndex,
+    Images,
+    InputOptions,
+    OtherInputOptions,
+    option,
+    reading,
+    shared,
+)
 from torchseg_metrics._inputs.checks import flag, one_of
 from torchseg_metrics._kernels.hog_rule import BLOCK_FEATURES
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
@@ -37,17 +46,38 @@ class HosurOptions(InputOptions, total=False):
 
 @shared
 def _hog_cells(batch: Batch) -> Tensor:
-    counts = kernels.gradient_counts(batch.edge_flags().flatten(0, 1), batch.extents().repeat(2, 1))
+    counts = kernels.gradient_counts(batch.edge_flags().flatten(0, 1), torch.cat([batch.extents()] * 2))
     return counts.unflatten(0, (2, -1))
 
 
 @shared
-def _hog_difference(batch: Batch, of_blank: bool) -> Tensor:
-    """Y1, (P,)."""
-    cells, blocks = _hog_cells(batch), ((batch.extents() - 1) // CELL).clamp(min=1)
+def _hog_blocks(batch: Batch) -> Tensor:
+    return ((batch.extents() - 1) // CELL).clamp(min=1)
+
+
+@reading
+def _hog_sum(batch: Batch, scale: Scale, of_blank: bool) -> Tensor:
+    small = subsampled(batch, scale)
+    cells = _hog_cells(small)
     cells = torch.stack([torch.zeros_like(cells[1]), cells[1]]) if of_blank else cells
+    return kernels.hog_difference(cells, _hog_blocks(small))
+
+
+@reading
+def _hog_grid(batch: Batch, scale: Scale) -> Tensor:
+    return _hog_blocks(subsampled(batch, scale))
+
+
+def _hog_difference(batch: Batch, scale: Scale, of_blank: bool) -> Tensor:
+    """Y1, (P,)."""
     # Not prod, which CUDA compiles at run time, and cannot for a card that is newer than its toolkit.
-    return kernels.hog_difference(cells, blocks) / (blocks[:, 0] * blocks[:, 1] * BLOCK_FEATURES)
+    rows, columns = _hog_grid(batch, scale).unbind(dim=1)
+    return _hog_sum(batch, scale, of_blank) / (rows * columns * BLOCK_FEATURES)
+
+
+@reading
+def _sampled_extents(batch: Batch, scale: Scale) -> Tensor:
+    return subsampled(batch, scale).extents()
 
 
 class _Described(NamedTuple):
@@ -65,7 +95,7 @@ def _described(batch: Batch, max_keypoints: int, upright: bool, descriptor: Patc
     keypoints = kernels.boundary_keypoints(flags[1], batch.extents(), max_keypoints, RESPONSE_THRESHOLD)
     if upright and descriptor is None:
         predicted, actual = unit_length(
-            kernels.boundary_haar_sums(flags.flatten(0, 1), keypoints.repeat(2, 1, 1))
+            kernels.boundary_haar_sums(flags.flatten(0, 1), torch.cat([keypoints] * 2))
         ).chunk(2)
         return _Described(predicted, actual, keypoints)
     maps = flags & BETWEEN_LABELS
@@ -74,15 +104,25 @@ def _described(batch: Batch, max_keypoints: int, upright: bool, descriptor: Patc
     return _Described(predicted, actual, keypoints, angles)
 
 
-@shared
-def _surf_difference(batch: Batch, of_blank: bool, *options: Any) -> Tensor:
-    """Y2, (P,)."""
-    (predicted, actual, keypoints, angles), descriptor = _described(batch, *options), options[-1]
+@reading
+def _surf_sum(batch: Batch, scale: Scale, of_blank: bool, *options: Any) -> Tensor:
+    """Over the keypoints, of the mean squared difference of their two vectors."""
+    small = subsampled(batch, scale)
+    (predicted, actual, keypoints, angles), descriptor = _described(small, *options), options[-1]
     if of_blank:
-        no_boundary = torch.zeros_like(batch.edge_flags()[0])
+        no_boundary = torch.zeros_like(small.edge_flags()[0])
         predicted = torch.zeros_like(actual) if descriptor is None else descriptor(no_boundary, keypoints, angles)
-    used = keypoints[..., 0].count_nonzero(dim=1).clamp(min=1)
-    return (predicted - actual).square().sum(dim=(1, 2)) / (used * actual.shape[2])
+    return (predicted - actual).square().sum(dim=(1, 2)) / actual.shape[2]
+
+
+@reading
+def _keypoint_count(batch: Batch, scale: Scale, *options: Any) -> Tensor:
+    return _described(subsampled(batch, scale), *options).keypoints[..., 0].count_nonzero(dim=1)
+
+
+def _surf_difference(batch: Batch, scale: Scale, of_blank: bool, *options: Any) -> Tensor:
+    """Y2, (P,)."""
+    return _surf_sum(batch, scale, of_blank, *options) / _keypoint_count(batch, scale, *options).clamp(min=1)
 
 
 class HosurMeasure(CanBeRelative):
@@ -115,17 +155,12 @@ class HosurMeasure(CanBeRelative):
 
     def _parts(self, batch: Batch, of_blank: bool) -> Tensor:
         """(P, parts). NaN where only void was sampled."""
-        small, parts = subsampled(batch, self.scale), []
+        parts, options = [], (self.max_keypoints, self.upright, self.descriptor)
         if self.part != "surf":
-            parts.append(_hog_difference(small, of_blank))
+            parts.append(_hog_difference(batch, self.scale, of_blank))
         if self.part != "hog":
-            parts.append(_surf_difference(small, of_blank, self.max_keypoints, self.upright, self.descriptor))
-        stacked = torch.stack(parts, dim=1)
-        return (
-            stacked
-            if small is batch or not batch.may_be_padded
-            else stacked.where(small.has_pixels()[:, None], math.nan)
-        )
+            parts.append(_surf_difference(batch, self.scale, of_blank, *options))
+        return torch.stack(parts, dim=1).where(_sampled_extents(batch, self.scale)[:, :1] > 0, math.nan)
 
     def errors(self, batch: Batch, *, of_blank: bool) -> Tensor:
         return self._parts(batch, of_blank).mean(dim=1)

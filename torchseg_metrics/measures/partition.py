@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
-from torchseg_metrics._inputs import Batch, Config, IgnoreIndex, Images, OtherInputOptions, option, shared
+from torchseg_metrics._inputs import Batch, Config, IgnoreIndex, Images, OtherInputOptions, option, reading
 from torchseg_metrics._inputs.checks import one_of, whole_number
 from torchseg_metrics._kernels import partition_rule as rule
 from torchseg_metrics.core.catalogue import metric_class
@@ -30,7 +30,7 @@ def _background(config: Config, label: Background) -> int | None:
     return label if is_label and label not in config.ignored_labels else None
 
 
-@shared
+@reading
 def _sums(batch: Batch, background: int | None) -> Tensor:
     config = batch.config
     return kernels.partition_sums(batch.preds, batch.target, config.label_count, config.void, background)

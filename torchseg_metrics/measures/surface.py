@@ -17,7 +17,7 @@ from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetr
 from torchseg_metrics.core.scorer import score_images
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.measures._classes import CountsEmpty, Similarity
-from torchseg_metrics.measures._distances import checked_empty_distances, surface_distances
+from torchseg_metrics.measures._distances import SURFACE_TOLERANCE, checked_empty_distances, surface_distances
 
 
 class _OnSurfaces(CountsEmpty):
@@ -151,7 +151,7 @@ class AverageDistanceMeasure(_Distance):
 
     def count(self, batch: Batch) -> Rows:
         distances = surface_distances(batch, self.area_weighted)
-        sums, counts = distances.totals()[0], distances.counts
+        sums, counts = distances.sums(), distances.counts
         return self.filled(batch, sums.sum(dim=1) / counts.sum(dim=1) if self.pooled else (sums / counts).mean(dim=1))
 
 
@@ -217,7 +217,7 @@ register_variant(
 class SurfaceDiceMeasure(_OnSurfaces, Similarity):
     key, name = "surface_dice", "Surface Dice (NSD)"
     meaning = "The share of a class's two outlines that lies within a tolerance of the other."
-    tolerance: Any = option(2.0, "In the spacing's unit: one number, or one for each class.")
+    tolerance: Any = option(SURFACE_TOLERANCE, "In the spacing's unit: one number, or one for each class.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -235,9 +235,8 @@ class SurfaceDiceMeasure(_OnSurfaces, Similarity):
             )
 
     def count(self, batch: Batch) -> Rows:
-        distances, is_listed = surface_distances(batch, self.area_weighted), isinstance(self.tolerance, tuple)
-        within = distances.totals(batch.per_class(self.tolerance) if is_listed else self.tolerance)[1]
-        return self.filled(batch, within.sum(dim=1) / distances.counts.sum(dim=1))
+        distances = surface_distances(batch, self.area_weighted)
+        return self.filled(batch, distances.within(self.tolerance).sum(dim=1) / distances.counts.sum(dim=1))
 
 
 @documented(SurfaceDiceMeasure)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchseg_metrics._kernels.cpu.bitmaps import and_shifted, axes_of, mark_changes, new_bitmaps, word_at
+from torchseg_metrics._kernels.cpu.bitmaps import axes_of, mark_changes, new_bitmaps, shift
 from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, rows_of
 from torchseg_metrics._kernels.cpu.runs import LANES
 from torchseg_metrics._kernels.cpu.vectors import from_bits, load_clipped, store, where
@@ -21,23 +21,25 @@ def _band(
     band: np.ndarray,
 ) -> None:
     """A bit of ``corners`` says that a box of one label starts there. The box grows by doubling."""
-    corners, changes, to_centre = room[0], room[1], 0
-    for word in range(1, len(corners) - 1):
-        corners[word] = -1
+    corners, changes, later, to_centre = room[0], room[1], room[2], 0
+    corners[1 : len(corners) - 1] = -1
     for axis in range(len(strides)):
-        stride, steps = strides[axis], 1
-        mark_changes(labels, stride, followed[axis], changes)
-        and_shifted(corners, stride)
+        stride, has_next, steps = strides[axis], followed[axis], 1
+        mark_changes(labels, stride, has_next, changes)
+        shift(corners, stride, later)
         for word in range(len(corners)):
-            corners[word] &= followed[axis, word] & ~changes[word]
+            corners[word] &= later[word] & has_next[word] & ~changes[word]
         while steps < 2 * reach:
             more = min(steps, 2 * reach - steps)
-            and_shifted(corners, more * stride)
+            shift(corners, more * stride, later)
+            for word in range(len(corners)):
+                corners[word] &= later[word]
             steps += more
         to_centre += reach * stride
-    for start in range(0, len(labels), LANES):
-        is_core = from_bits(word_at(corners, start - to_centre), LANES)
-        store(band, start, where(is_core, no_class, load_clipped(labels, start, LANES)))
+    shift(corners, -to_centre, later)
+    for word in range(len(later) - 2):
+        is_core = from_bits(later[word + 1], LANES)
+        store(band, word * LANES, where(is_core, no_class, load_clipped(labels, word * LANES, LANES)))
 
 
 def band_labels(labels: Tensor, widths: Tensor, classes: int) -> Tensor:
@@ -45,7 +47,7 @@ def band_labels(labels: Tensor, widths: Tensor, classes: int) -> Tensor:
     bands, thinnest = np.empty_like(maps), min(labels.shape[1:])
 
     def task(image: int) -> None:
-        _band(maps[image], *axes, min(reaches[image], thinnest), classes, new_bitmaps(2, maps.shape[1]), bands[image])
+        _band(maps[image], *axes, min(reaches[image], thinnest), classes, new_bitmaps(3, maps.shape[1]), bands[image])
 
     in_parallel(task, range(len(maps)), maps.size // 4)
     return torch.from_numpy(bands.reshape(labels.shape))

@@ -24,6 +24,7 @@ from torchseg_metrics._kernels.cpu.runs import LANES, last_of_runs, run_end
 from torchseg_metrics._kernels.cpu.vectors import lowest_bit
 
 _LABEL, _OBJECTS, _MISSED, _FALSE_ALARMS = range(4)
+_POWER_BITS, _MULTIPLIER = 10, np.uint64(0x9E3779B97F4A7C15)
 _severity = inlined(severity)
 
 
@@ -33,6 +34,18 @@ class _Grid(NamedTuple):
     pixels: np.ndarray
     starts: np.ndarray
     entries: np.ndarray
+    powers: np.ndarray
+    """Rows of a severity and its ER, by a hash of the former. Few severities occur, and a power is slow."""
+
+
+@inlined
+def _entry(code: np.uint64, first: int, used: int, entry_of: np.ndarray, entries: np.ndarray) -> tuple[np.uint64, int]:
+    """A code's entry in the block that starts at ``first``, and how many are then used. Noise meets no branch."""
+    spare, is_new = np.uint64(used), entry_of[code] < first
+    entries[spare, _LABEL] = code
+    entries[spare, _OBJECTS] = entries[spare, _MISSED] = entries[spare, _FALSE_ALARMS] = 0
+    entry_of[code] = max(entry_of[code], used * is_new)
+    return np.uint64(entry_of[code]), used + is_new
 
 
 @kernel
@@ -48,8 +61,8 @@ def _count_blocks(
     entry_of: np.ndarray,
     grid: _Grid,
 ) -> None:
-    pixels, starts, entries = grid
-    void, columns, used = no_class + 1, target.shape[1], 0
+    pixels, starts, entries, _ = grid
+    void, columns, used = no_class + 1, target.shape[1], signed(0)
     for row in range(pixels.shape[0]):
         top, bottom = row * height, min((row + 1) * height, len(target))
         # The code that a whole column of the strip holds in both maps, or else "no class".
@@ -77,18 +90,14 @@ def _count_blocks(
                             ends, length, done = ends & (ends - 1), last + 1 - done, last + 1
                             predicted = np.uint64(flat_preds[np.uint64(start + last)])
                             actual = np.uint64(flat_target[np.uint64(start + last)])
-                            if actual == void:
+                            if actual == np.uint64(void):
                                 continue
-                            for code in (actual, predicted):
-                                if entry_of[code] < first:
-                                    entry_of[code] = used
-                                    entries[used, _LABEL], entries[used, _OBJECTS] = code, 0
-                                    entries[used, _MISSED] = entries[used, _FALSE_ALARMS] = 0
-                                    used += 1
+                            theirs, used = _entry(actual, first, used, entry_of, entries)
+                            ours, used = _entry(predicted, first, used, entry_of, entries)
                             valid += length
-                            entries[np.uint64(entry_of[actual]), _OBJECTS] += length
-                            entries[np.uint64(entry_of[actual]), _MISSED] += length * (predicted != actual)
-                            entries[np.uint64(entry_of[predicted]), _FALSE_ALARMS] += length * (predicted != actual)
+                            entries[theirs, _OBJECTS] += length
+                            entries[theirs, _MISSED] += length * (predicted != actual)
+                            entries[ours, _FALSE_ALARMS] += length * (predicted != actual)
             elif agreed[left] != void:
                 valid = (bottom - top) * (right - left)
                 entries[used, _LABEL], entries[used, _OBJECTS] = agreed[left], valid
@@ -96,6 +105,27 @@ def _count_blocks(
                 used += 1
             pixels[row, column] = valid
     starts[pixels.size] = used
+
+
+@kernel
+def _join_blocks(blocks: _Grid, split: tuple[int, int], entry_of: np.ndarray, tiles: _Grid) -> None:
+    (rows, columns), used = blocks.pixels.shape, signed(0)
+    for row in range(tiles.pixels.shape[0]):
+        for column in range(tiles.pixels.shape[1]):
+            left, right, first, valid = column * split[1], min((column + 1) * split[1], columns), used, 0
+            for y in range(row * split[0], min((row + 1) * split[0], rows)):
+                for x in range(left, right):
+                    valid += blocks.pixels[np.uint64(y), np.uint64(x)]
+                start, stop = (
+                    blocks.starts[np.uint64(y * columns + left)],
+                    blocks.starts[np.uint64(y * columns + right)],
+                )
+                for part in range(np.uint64(start), np.uint64(stop)):
+                    whole, used = _entry(np.uint64(blocks.entries[part, _LABEL]), first, used, entry_of, tiles.entries)
+                    for count in range(_OBJECTS, _FALSE_ALARMS + 1):
+                        tiles.entries[whole, count] += blocks.entries[part, count]
+            tiles.starts[row * tiles.pixels.shape[1] + column], tiles.pixels[row, column] = first, valid
+    tiles.starts[tiles.pixels.size] = used
 
 
 @inlined
@@ -123,6 +153,14 @@ def _grade(part: int, pixels: int, counts: tuple[int, int, int], rule: BlockRule
     return _severity(wrong, total, size, rule.area, rule.top, rule.bottom), size
 
 
+@inlined
+def _enhanced(grade: float, rule: BlockRule, powers: np.ndarray) -> float:
+    place = np.float64(grade).view(np.uint64) * _MULTIPLIER >> np.uint64(64 - _POWER_BITS)
+    if powers[place, 0] != grade:
+        powers[place, 0], powers[place, 1] = grade, (grade * rule.scale) ** rule.exponent
+    return powers[place, 1]
+
+
 @helper
 def _block_error(
     part: int,
@@ -136,7 +174,7 @@ def _block_error(
     rule: BlockRule,
 ) -> float:
     """ME of a block whose severity ``own`` is above 0."""
-    enhanced = (own * rule.scale) ** rule.exponent
+    enhanced = _enhanced(own, rule, grid.powers)
     if own <= rule.cutoff:
         return enhanced
     joined, sizes = 0.0, 0
@@ -151,7 +189,7 @@ def _block_error(
             if grade == own:
                 joined += enhanced * size
             elif rule.cutoff < grade < own:
-                joined += (grade * rule.scale) ** rule.exponent * size
+                joined += _enhanced(grade, rule, grid.powers) * size
     return joined / sizes
 
 
@@ -176,12 +214,13 @@ def _sum_errors(
                         sums[ERROR_SUM, part, label] += int(error / ERROR_UNIT + 0.5)
                     continue
                 sums[BLOCKS, BACKGROUND_FALSE_ALARM, label] -= 1
+                if tile_pixels == big.area and not counts[_MISSED] | counts[_FALSE_ALARMS]:
+                    sums[BLOCKS, MISS, label] += split[0] * split[1]
+                    continue
                 for y in range(row * split[0], min((row + 1) * split[0], blocks.pixels.shape[0])):
                     for x in range(column * split[1], min((column + 1) * split[1], blocks.pixels.shape[1])):
                         pixels = signed(blocks.pixels[y, x])
                         sums[BLOCKS, MISS, label] += pixels > 0
-                        if not counts[_MISSED] and not counts[_FALSE_ALARMS]:
-                            continue
                         own_counts = _class_counts(blocks, y, x, label)
                         for part in range(BACKGROUND_FALSE_ALARM):
                             sums[WRONG_BLOCKS, part, label] += own_counts[1 if part == MISS else 2] > 0
@@ -231,19 +270,22 @@ def _paint_errors(
                         shades[y, x] = max(errors[target[y, x], 0], errors[preds[y, x], 1])
 
 
-def _counted(preds: np.ndarray, target: np.ndarray, classes: int, block: Sequence[int]) -> _Grid:
-    rows, columns = -(-target.shape[0] // block[0]), -(-target.shape[1] // block[1])
-    most_entries = min(rows * columns * (classes + 1), 2 * target.size)
-    grid = _Grid(
-        np.empty((rows, columns), np.int32),
-        np.empty(rows * columns + 1, np.int64),
-        np.empty((most_entries, 4), np.int32),
-    )
-    agreed, entry_of = np.empty_like(target[0]), np.full(classes + 1, -1, np.int64)
-    _count_blocks(
-        preds, target, preds.ravel(), target.ravel(), target.dtype.type(classes), *block, agreed, entry_of, grid
-    )
-    return grid
+def _new_grid(size: Sequence[int], classes: int, block: Sequence[int]) -> _Grid:
+    rows, columns = -(-size[0] // block[0]), -(-size[1] // block[1])
+    most_entries = min(rows * columns * (classes + 1), 2 * size[0] * size[1]) + 1
+    pixels, starts = np.empty((rows, columns), np.int32), np.empty(rows * columns + 1, np.int64)
+    return _Grid(pixels, starts, np.empty((most_entries, 4), np.int32), np.zeros((2**_POWER_BITS, 2)))
+
+
+def _counted(
+    preds: np.ndarray, target: np.ndarray, classes: int, sizes: Sequence[Sequence[int]], split: tuple[int, int]
+) -> tuple[_Grid, _Grid]:
+    """The blocks and the tiles."""
+    blocks, tiles = (_new_grid(target.shape, classes, block) for block in sizes)
+    maps, entry_of = (preds, target, preds.ravel(), target.ravel()), np.full((2, classes + 1), -1, np.int64)
+    _count_blocks(*maps, target.dtype.type(classes), *sizes[0], np.empty_like(target[0]), entry_of[0], blocks)
+    _join_blocks(blocks, split, entry_of[1], tiles)
+    return blocks, tiles
 
 
 def _each_image(
@@ -265,7 +307,7 @@ def _each_image(
 
     def task(image: int) -> None:
         sizes = scaled(foreground_block, steps[image]), scaled(background_block, steps[image])
-        grids = [_counted(predicted[image], actual[image], classes, block) for block in sizes]
+        grids = _counted(predicted[image], actual[image], classes, sizes, split)
         work(image, sizes[0], *grids, split, *(block_rule(h * w, noise_ratio, exponent) for h, w in sizes))
 
     in_parallel(task, range(len(actual)), actual.size)

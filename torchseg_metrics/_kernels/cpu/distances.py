@@ -1,222 +1,173 @@
-"""Lists each class's points, and measures between the two maps' lists."""
+"""Measures between the two maps' lists of points."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchseg_metrics._kernels.cpu.jit import (
-    in_parallel,
-    inlined,
-    kernel,
-    rows_of,
-    signed,
-    thread_count,
-    volume_shape,
+from torchseg_metrics._kernels.cpu.jit import in_parallel, kernel, rows_of, signed, thread_count, volume_shape
+from torchseg_metrics._kernels.cpu.nearest import Steps, nearest_squares, new_sweep
+from torchseg_metrics._kernels.cpu.points import (
+    Points,
+    count_points,
+    find_boundary,
+    find_davis_edges,
+    find_elements,
+    find_surfaces,
+    points_of,
+    words_of,
 )
-from torchseg_metrics._kernels.cpu.nearest import nearest_squares, new_sweep
-from torchseg_metrics._kernels.cpu.runs import LANES, nonzero, unequal
-from torchseg_metrics._kernels.cpu.segments import segment_totals
-from torchseg_metrics._kernels.cpu.vectors import lowest_bit
-from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 
-Points = tuple[np.ndarray, np.ndarray]
-
-_NO_POINTS = np.empty(0, np.int32)
-_CACHE_LINE = 32  # elements, at least
-
-
-@inlined
-def _add_point(pixel: int, label: int, is_new: bool, first_class: int, cursors: np.ndarray, points: np.ndarray) -> None:
-    """Count a point of a scored class and, once there is room for the points, store it.
-
-    What is not wanted goes to a spare place at the last cursor, so that noise meets no branch.
-    """
-    classes = len(cursors) - 1
-    wanted, own = is_new & (first_class <= label) & (label < classes), np.uint64(min(label, classes))
-    if len(points):
-        points[np.uint64(cursors[own] if wanted else cursors[np.uint64(classes)])] = pixel
-    cursors[own] += wanted
-
-
-@kernel
-def _list_surfaces(
-    labels: np.ndarray, flags: np.ndarray, by_class: bool, first_class: int, cursors: np.ndarray, points: np.ndarray
-) -> None:
-    for start in range(0, len(flags), LANES):
-        flagged = nonzero(flags, start, len(flags))
-        while flagged:
-            pixel, flagged = start + lowest_bit(flagged), flagged & (flagged - 1)
-            label = (
-                signed(labels[np.uint64(pixel)]) if by_class else signed(not flags[np.uint64(pixel)] & BETWEEN_LABELS)
-            )
-            _add_point(pixel, label, True, first_class, cursors, points)
-
-
-@kernel
-def _list_davis_edges(
-    labels: np.ndarray, columns: int, height: int, width: int, first_class: int, cursors: np.ndarray, points: np.ndarray
-) -> None:
-    for y in range(height):
-        stop, south = y * columns + width, columns if y < height - 1 else 0
-        for start in range(y * columns, stop, LANES):
-            edges = unequal(labels, start, start + south, stop - start)
-            for east in (start + 1, start + south + 1):
-                edges |= unequal(labels, start, east, stop - start - 1)
-            while edges:
-                pixel, edges = start + lowest_bit(edges), edges & (edges - 1)
-                east = min(pixel + 1, stop - 1)
-                own, right = signed(labels[np.uint64(pixel)]), signed(labels[np.uint64(east)])
-                down, corner = signed(labels[np.uint64(pixel + south)]), signed(labels[np.uint64(east + south)])
-                # Where the four differ at all, the pixel is an edge of each class among them.
-                _add_point(pixel, own, True, first_class, cursors, points)
-                _add_point(pixel, right, right != own, first_class, cursors, points)
-                _add_point(pixel, down, (down != own) & (down != right), first_class, cursors, points)
-                _add_point(
-                    pixel, corner, (corner != own) & (corner != right) & (corner != down), first_class, cursors, points
-                )
-
-
-@inlined
-def _pattern(labels: np.ndarray, pixel: int, steps: tuple[int, ...], label: int) -> int:
-    pattern = 0
-    for corner in range(len(steps)):
-        pattern |= (labels[np.uint64(pixel + steps[corner])] == label) << corner
-    return pattern
-
-
-@kernel
-def _list_elements(
-    labels: np.ndarray, steps: tuple[int, ...], first_class: int, cursors: np.ndarray, points: np.ndarray
-) -> None:
-    """``steps`` lead from a pixel to the corners of its cube. The rim keeps rows from meeting."""
-    stop = len(labels) - steps[len(steps) - 1]
-    for start in range(0, stop, LANES):
-        mixed = 0
-        for corner in range(1, len(steps)):
-            mixed |= unequal(labels, start, start + steps[corner], stop - start)
-        while mixed:
-            pixel, mixed, left = start + lowest_bit(mixed), mixed & (mixed - 1), (1 << len(steps)) - 1
-            while left:
-                label = labels[np.uint64(pixel + steps[lowest_bit(left)])]
-                _add_point(pixel, signed(label), True, first_class, cursors, points)
-                left &= ~_pattern(labels, pixel, steps, label)
-
-
-@kernel
-def _weigh_elements(
-    maps: tuple[np.ndarray, np.ndarray],
-    steps: tuple[int, ...],
-    points: np.ndarray,
-    offsets: np.ndarray,
-    areas: np.ndarray,
-    weights: np.ndarray,
-) -> None:
-    for segment in range(len(offsets) - 1):
-        labels = maps[segment & 1]
-        for point in range(offsets[segment], offsets[segment + 1]):
-            weights[point] = areas[_pattern(labels, signed(points[point]), steps, segment >> 1)]
-
-
-def _listed(list_points: Callable[[int, np.ndarray, np.ndarray], None], classes: int, images: Tensor) -> Points:
-    """One image's points in segments by class and then by map, and the segments' offsets."""
-    # Each map has cache lines of its own to write to, and a thread of its own if the images leave one free.
-    pixels = images.numel() if len(images) < thread_count(images.numel()) else 0
-    cursors = np.zeros((2, classes + _CACHE_LINE), np.int64)[:, : classes + 1]
-    in_parallel(lambda side: list_points(side, cursors[side], _NO_POINTS), (0, 1), pixels)
-    offsets = np.zeros(2 * classes + 1, np.int64)
-    cursors[:, :classes].T.cumsum(out=offsets[1:])
-    cursors[:, :classes], cursors[:, classes] = (
-        offsets[:-1].reshape(-1, 2).T,
-        offsets[-1] + (_CACHE_LINE, 2 * _CACHE_LINE),
-    )
-    points = np.empty(offsets[-1] + 3 * _CACHE_LINE, np.int32)
-    in_parallel(lambda side: list_points(side, cursors[side], points), (0, 1), pixels)
-    return points[: offsets[-1]], offsets
+_PIXEL = 1.0, 1.0, 1.0
+_WHOLE_IN_FLOAT32 = 2**24
+_LEAST_TILE_BITS = 3, 6  # A word lies within one tile.
 
 
 def _measure(
-    points: np.ndarray,
-    offsets: np.ndarray,
-    shape: tuple[int, int, int],
-    steps: tuple[float, float, float],
+    points: Points,
+    size: Sequence[int],
+    steps: Steps,
     radius_squared: float,
+    share: tuple[int, int],
     squares: np.ndarray,
-    share: slice = slice(None),
 ) -> None:
     """Fill in the squared distances of a share of one image's segments."""
-    lengths = offsets[1:] - offsets[:-1]
-    segments = lengths.nonzero()[0][share].copy()
-    sweep = new_sweep(*shape[1:], steps, lengths.max())
-    nearest_squares(points, offsets, segments, shape[2], steps, radius_squared, sweep, squares)
+    planes, rows, columns = volume_shape(size)
+    is_exact = steps == _PIXEL and planes**2 + rows**2 + columns**2 < _WHOLE_IN_FLOAT32
+    sweep = new_sweep(rows, columns, len(points.pixels), np.float32 if is_exact else np.float64)
+    nearest_squares(*points, share, steps, radius_squared, sweep, squares)
 
 
-def _between_lists(lists: list[Points], target: Tensor, spacing: Tensor) -> tuple[Tensor, Tensor]:
+def _between_lists(lists: Sequence[Points], target: Tensor, spacing: Tensor) -> tuple[Tensor, Tensor]:
     """The distances and offsets of all images."""
-    images, shape, pixels = len(target), volume_shape(target.shape[1:]), 2 * target.numel()
+    (images, *size), pixels = target.shape, 2 * target.numel()
     steps = [(row[0], row[1], row[-1]) for row in spacing.tolist()]
-    starts = np.cumsum([0, *(len(points) for points, _ in lists)])
+    starts = [0, *accumulate(len(points.pixels) for points in lists)]
     # An odd number of shares, so that none gets only one direction, which can be much the harder one.
     distances, shares = np.empty(starts[-1]), 2 * -(-thread_count(pixels) // images) - 1
 
     def measure(index: int) -> None:
         image, share = divmod(index, shares)
-        own = distances[starts[image] : starts[image + 1]]
-        _measure(*lists[image], shape, steps[image], -1.0, own, slice(share, None, shares))
+        _measure(lists[image], size, steps[image], -1.0, (share, shares), distances[starts[image] : starts[image + 1]])
 
     in_parallel(measure, range(images * shares), pixels)
-    offsets = np.concatenate([*(own[:-1] + start for (_, own), start in zip(lists, starts, strict=False)), starts[-1:]])
+    offsets = np.concatenate(
+        [*(own.offsets[:-1] + start for own, start in zip(lists, starts, strict=False)), starts[-1:]]
+    )
     return torch.from_numpy(np.sqrt(distances, out=distances)), torch.from_numpy(offsets)
 
 
 def nearest_distances(
     preds: Tensor, target: Tensor, flags: Tensor, spacing: Tensor, classes: int | None, first_class: int
 ) -> tuple[Tensor, Tensor]:
-    marks, by_class = flags.numpy().reshape(2, len(target), -1), classes is not None
-    maps = (rows_of(preds), rows_of(target)) if by_class else marks
+    maps = rows_of(preds), rows_of(target)
+    marks = flags.numpy().reshape(2, *maps[1].shape)
+
+    def find(image: int, side: int, room: np.ndarray) -> int:
+        if classes is None:
+            return find_boundary(marks[side, image], room)
+        return find_surfaces(maps[side][image], marks[side, image], (first_class, classes), room)
 
     def list_image(image: int) -> Points:
-        def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
-            _list_surfaces(maps[side][image], marks[side, image], by_class, first_class * by_class, cursors, points)
+        return points_of(words_of(partial(find, image), target), classes or 1)
 
-        return _listed(list_map, classes or 1, target)
+    return _between_lists(in_parallel(list_image, range(len(maps[1])), maps[1].size), target, spacing)
 
-    return _between_lists(in_parallel(list_image, range(len(target)), target.numel()), target, spacing)
+
+@kernel
+def _weigh_elements(
+    maps: tuple[np.ndarray, np.ndarray], steps: tuple[int, ...], points: Points, areas: np.ndarray, weights: np.ndarray
+) -> None:
+    for segment in range(len(points.offsets) - 1):
+        labels = maps[segment & 1]
+        for point in range(points.offsets[segment], points.offsets[segment + 1]):
+            pixel, pattern = signed(points.pixels[point]), 0
+            for corner in range(len(steps)):
+                pattern |= (labels[np.uint64(pixel + steps[corner])] == segment >> 1) << corner
+            weights[point] = areas[pattern]
 
 
 def element_distances(
     preds: Tensor, target: Tensor, areas: Tensor, spacing: Tensor, classes: int, first_class: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     steps = tuple(np.ravel_multi_index(tuple(np.indices([2] * (target.ndim - 1))), target.shape[1:]).ravel().tolist())
-    pairs = list(zip(rows_of(preds), rows_of(target), strict=True))
+    pairs, scored = list(zip(rows_of(preds), rows_of(target), strict=True)), (first_class, classes)
 
     def list_image(image: int) -> tuple[Points, np.ndarray]:
         maps = pairs[image]
-        listed = _listed(lambda side, *room: _list_elements(maps[side], steps, first_class, *room), classes, target)
-        weights = np.empty_like(listed[0])
-        _weigh_elements(maps, steps, *listed, areas[image].contiguous().numpy(), weights)
-        return listed, weights
+        words = words_of(
+            lambda side, room: find_elements(maps[side], steps, scored, np.empty(8, np.int64), room), target
+        )
+        points = points_of(words, classes)
+        weights = np.empty_like(points.pixels)
+        _weigh_elements(maps, steps, points, areas[image].contiguous().numpy(), weights)
+        return points, weights
 
     lists, weights = zip(*in_parallel(list_image, range(len(target)), target.numel()), strict=True)
-    return *_between_lists(list(lists), target, spacing), torch.from_numpy(np.concatenate(weights))
+    return *_between_lists(lists, target, spacing), torch.from_numpy(np.concatenate(weights))
+
+
+@kernel
+def _keep_near(
+    words: np.ndarray, others: np.ndarray, columns: int, tile_bits: tuple[int, int], tiles: np.ndarray
+) -> int:
+    """Move up the words whose class the other map has in the same tile or the eight around it. Says how many.
+
+    ``tiles`` are zeros with a rim, for sets of classes as bits modulo 64.
+    """
+    for index in range(len(others)):
+        y, x = divmod(np.uint32(others[index]["start"]), np.uint32(columns))
+        for neighbour in range(9):
+            row, column = (y >> tile_bits[0]) + neighbour // 3, (x >> tile_bits[1]) + neighbour % 3
+            tiles[np.uint64(row), np.uint64(column)] |= 1 << (others[index]["label"] & 63)
+    count = 0
+    for index in range(len(words)):
+        y, x = divmod(np.uint32(words[index]["start"]), np.uint32(columns))
+        classes = tiles[np.uint64((y >> tile_bits[0]) + 1), np.uint64((x >> tile_bits[1]) + 1)]
+        words[np.uint64(count)] = words[index]
+        count += classes >> (words[index]["label"] & 63) & 1
+    return count
+
+
+def _within_reach(words: Sequence[np.ndarray], size: Sequence[int], radius: float) -> list[np.ndarray]:
+    """Both maps' words, without most that can have no match, if one map has many more than the other."""
+    fewer, more = sorted(words, key=len)
+    if len(more) <= 2 * len(fewer):
+        return list(words)
+    bits = tuple(max(least, int(min(radius, 2**31)).bit_length()) for least in _LEAST_TILE_BITS)
+    tiles = np.zeros([(length >> side) + 3 for length, side in zip(size, bits, strict=True)], np.int64)
+    return [own[: _keep_near(own, fewer, size[1], bits, tiles)] if own is more else own for own in words]
+
+
+@kernel
+def _count_matches(offsets: np.ndarray, squares: np.ndarray, limit: float, matches: np.ndarray) -> None:
+    for segment in range(len(matches)):
+        own, matched = squares[offsets[segment] : offsets[segment + 1]], 0
+        for point in range(len(own)):
+            matched += own[point] <= limit
+        matches[segment] = matched
 
 
 def edge_matches(
     preds: Tensor, target: Tensor, extents: Tensor, radii: Tensor, classes: int, first_class: int
 ) -> Tensor:
-    maps, sizes, limits = (rows_of(preds), rows_of(target)), extents.tolist(), (radii.numpy() ** 2).tolist()
-    matches = np.empty((len(target), 2, 2 * classes), np.int64)
+    maps, sizes, reaches = (rows_of(preds), rows_of(target)), extents.tolist(), radii.tolist()
+    images, *canvas = target.shape
+    matches = np.zeros((images, 2, 2 * classes), np.int64)
 
     def task(image: int) -> None:
-        def list_map(side: int, cursors: np.ndarray, points: np.ndarray) -> None:
-            _list_davis_edges(maps[side][image], target.shape[2], *sizes[image], first_class, cursors, points)
+        layout, radius = (canvas[1], tuple(sizes[image]), (first_class, classes)), reaches[image]
+        words = words_of(
+            lambda side, room: find_davis_edges(maps[side][image], *layout, np.empty(4, np.int64), room), target
+        )
+        count_points(*words, matches[image, 1])
+        points = points_of(_within_reach(words, canvas, radius), classes)
+        squares = np.empty(len(points.pixels))
+        _measure(points, canvas, _PIXEL, radius * radius, (0, 1), squares)
+        _count_matches(points.offsets, squares, radius * radius, matches[image, 0])
 
-        points, offsets = _listed(list_map, classes, target)
-        squares = np.empty(len(points))
-        _measure(points, offsets, volume_shape(target.shape[1:]), (1.0, 1.0, 1.0), limits[image], squares)
-        values, ends, most = map(torch.from_numpy, (squares, offsets, np.full(2 * classes, limits[image])))
-        matches[image] = segment_totals(values, ends, most, None)[1].numpy(), offsets[1:] - offsets[:-1]
-
-    in_parallel(task, range(len(target)), target.numel())
-    return torch.from_numpy(matches.reshape(len(target), 2, classes, 2))
+    in_parallel(task, range(images), maps[1].size)
+    return torch.from_numpy(matches.reshape(images, 2, classes, 2))

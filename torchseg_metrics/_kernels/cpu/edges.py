@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from torchseg_metrics._kernels.cpu.bands import band_labels
-from torchseg_metrics._kernels.cpu.bitmaps import axes_of, mark_changes, new_bitmaps, word_at
+from torchseg_metrics._kernels.cpu.bitmaps import axes_of, mark_changes, new_bitmaps, shift
 from torchseg_metrics._kernels.cpu.jit import helper, in_parallel, inlined, kernel, rows_of, signed
 from torchseg_metrics._kernels.cpu.runs import LANES, equal_to
 from torchseg_metrics._kernels.cpu.vectors import filled, from_bits, lowest_bit, store, where
@@ -25,6 +25,7 @@ def _mark(bitmap: np.ndarray, pixel: int, is_set: bool) -> None:
 def _see_through(
     maps: tuple[np.ndarray, np.ndarray],
     void: np.ndarray,
+    next_void: np.ndarray,
     stride: int,
     length: int,
     followed: np.ndarray,
@@ -38,7 +39,7 @@ def _see_through(
     entries[:stride] = _NONE
     for word in range(1, len(void) - 1):
         start, own = (word - 1) * LANES, void[np.uint64(word)]
-        crossings = (own ^ word_at(void, start + stride)) & followed[np.uint64(word)]
+        crossings = (own ^ next_void[np.uint64(word)]) & followed[np.uint64(word)]
         while crossings:
             bit, crossings = lowest_bit(crossings), crossings & (crossings - 1)
             pixel, enters = start + bit, not own >> bit & 1
@@ -66,25 +67,29 @@ def _flag_edges(
     marks: np.ndarray,
     flags: tuple[np.ndarray, np.ndarray],
 ) -> None:
-    """``marks`` are bitmaps: each map's boundary, the outside's neighbours, and two more to work in."""
-    outside, void, changes, pixels, any_void = marks[2], marks[3], marks[4], len(maps[1]), 0
+    """``marks`` are bitmaps: each map's boundary, the outside's neighbours, and four more to work in."""
+    outside, void, next_void, changes, earlier = marks[2], marks[3], marks[4], marks[5], marks[6]
+    any_void, span = 0, len(maps[1])
     for word in range(1, len(void) - 1 if len(entries) else 0):
         void[word] = equal_to(maps[1], (word - 1) * LANES, void_label)
         any_void |= void[word]
     for axis in range(len(strides)):
         stride, has_next = strides[axis], followed[axis]
-        for word in range(1, len(void) - 1):
-            outside[word] |= ~(has_next[word] & word_at(has_next, (word - 1) * LANES - stride))
-        for side in range(2):
-            mark_changes(maps[side], stride, has_next, changes)
-            for word in range(1, len(void) - 1):
-                start = (word - 1) * LANES
-                changes[word] &= ~(void[word] | word_at(void, start + stride))
-                marks[side, word] |= changes[word] | word_at(changes, start - stride)
+        shift(has_next, -stride, earlier)
+        for word in range(len(void)):
+            outside[word] |= ~(has_next[word] & earlier[word])
         if any_void:
-            _see_through(
-                maps, void, stride, (strides[axis - 1] if axis else pixels) // stride, has_next, entries, marks
-            )
+            shift(void, stride, next_void)
+            _see_through(maps, void, next_void, stride, span // stride, has_next, entries, marks)
+        for side in range(2):
+            boundary = marks[side]
+            mark_changes(maps[side], stride, has_next, changes)
+            for word in range(len(void) if any_void else 0):
+                changes[word] &= ~(void[word] | next_void[word])
+            shift(changes, -stride, earlier)
+            for word in range(len(void)):
+                boundary[word] |= changes[word] | earlier[word]
+        span = stride
     nothing = filled(0, flags[0], LANES)
     for word in range(1, len(void) - 1):
         at_outside = where(from_bits(outside[word] & ~void[word], LANES), AT_OUTSIDE, nothing)
@@ -98,7 +103,7 @@ def edge_flags(preds: Tensor, target: Tensor, void: int | None) -> Tensor:
     flags = np.empty((2, *actual.shape), np.uint8)
 
     def task(image: int) -> None:
-        room = np.empty(0 if void is None else strides[0], np.int32), new_bitmaps(5, actual.shape[1])
+        room = np.empty(0 if void is None else strides[0], np.int32), new_bitmaps(7, actual.shape[1])
         maps, own = (predicted[image], actual[image]), (flags[0, image], flags[1, image])
         _flag_edges(maps, void or 0, strides, followed, *room, own)
 

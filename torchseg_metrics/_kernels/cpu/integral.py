@@ -3,28 +3,29 @@
 import numpy as np
 
 from torchseg_metrics._kernels.cpu.jit import inlined, kernel, signed
+from torchseg_metrics._kernels.cpu.vectors import cast, filled, last, load_clipped, running_sums, store
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
+
+_LANES = 16
 
 
 @kernel
-def _integrate(flags: np.ndarray, integral: np.ndarray) -> None:
-    height, width = flags.shape
+def _integrate(pixels: np.ndarray, height: int, width: int, sums: np.ndarray) -> None:
     for x in range(width + 1):
-        integral[0, x] = 0
+        sums[x] = 0
     for y in range(height):
-        row, above, here = flags[y], integral[y, 1:], integral[y + 1, 1:]
-        integral[y + 1, 0] = total = 0
-        for x in range(width):
-            total += row[x] & BETWEEN_LABELS
-            here[x] = total
-        for x in range(width):
-            here[x] += above[x]
+        # A row's last vector spills into the next row, which is written later.
+        above, total = y * (width + 1) + 1, filled(0, sums, _LANES)
+        sums[np.uint64(above + width)] = 0
+        for x in range(0, width, _LANES):
+            total = running_sums(cast(load_clipped(pixels, y * width + x, _LANES) & BETWEEN_LABELS, sums)) + last(total)
+            store(sums, above + width + 1 + x, total + load_clipped(sums, above + x, _LANES))
 
 
 def integral_of(flags: np.ndarray) -> np.ndarray:
     """(H + 1, W + 1), with zeros in its first row and column."""
     integral = np.empty((flags.shape[0] + 1, flags.shape[1] + 1), np.int16)
-    _integrate(flags, integral)
+    _integrate(flags.ravel(), *flags.shape, integral.ravel())
     return integral
 
 

@@ -6,46 +6,68 @@ windows of one plane would cost more than a separable distance transform of that
 over, so no input costs much more than a full transform would.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from torchseg_metrics._kernels.cpu.jit import helper, inlined, kernel, signed
+from torchseg_metrics._kernels.cpu.transform import transform_line
+from torchseg_metrics._kernels.cpu.vectors import (
+    counting,
+    filled,
+    least,
+    load,
+    load_clipped,
+    lowest_bit,
+    store,
+    to_bits,
+    where,
+)
 
 Steps = tuple[float, float, float]
 Box = tuple[int, int, int, int]
 
-_FAR = 1e100
-_GLANCE = 16
-_LONG_SPAN = 16
+_WIDE, _NARROW = 32, 8  # lines at once, in an image and in a volume
+_SAMPLES = 8
 # In units of one scanned line.
-_ROW_COST, _LINE_COST, _QUERY_COST = 100, 12, 60
+_ROW_COST, _LINE_COST, _QUERY_COST = 60, 12, 20
 
 
 class Sweep(NamedTuple):
-    """Working memory for the planes of one shape. ``before`` and ``after`` are left as they were found."""
+    """Working memory for planes of one shape, with room for a vector beyond each array's ends.
 
+    ``before`` and ``after`` are left as they were found. Their dtype is that of all the arithmetic.
+    """
+
+    area: int
+    columns: int
     before: np.ndarray
     after: np.ndarray
     following: np.ndarray
-    gaps: np.ndarray
-    """The squares of the offsets -longest to longest, down a column and then along a row."""
     plane: np.ndarray
-    values: np.ndarray
-    indices: np.ndarray
+    column: np.ndarray
+    rows: np.ndarray
+    sites: np.ndarray
 
 
-def new_sweep(rows: int, columns: int, steps: Steps, most_features: int) -> Sweep:
-    """Working memory for planes of this size and spacing."""
-    area, longest = rows * columns, max(rows, columns)
+def new_sweep(rows: int, columns: int, most_features: int, dtype: type) -> Sweep:
+    """Working memory for planes of this size."""
+    floats: np.ndarray = np.empty((3, rows * columns + 2 * _WIDE), dtype)
+    floats[0], floats[1] = -np.inf, np.inf
+    floats = floats[:, _WIDE:]
+    column: np.ndarray = np.empty((2, rows + _WIDE), dtype)
+    sites = np.empty(max(rows, columns) + 2, np.int32)
+    following: np.ndarray = np.empty(most_features, dtype)
     return Sweep(
-        np.full(area, -_FAR),
-        np.full(area, _FAR),
-        np.empty(most_features),
-        np.multiply.outer(steps[1:], np.arange(-longest, longest + 1.0)) ** 2,
-        np.empty(area),
-        np.empty((2, longest)),
-        np.empty((2, longest), np.int32),
+        rows * columns,
+        columns,
+        floats[0],
+        floats[1],
+        following,
+        floats[2],
+        column,
+        np.arange(rows, dtype=np.int32),
+        sites,
     )
 
 
@@ -57,167 +79,164 @@ def _split(index: int, length: int) -> tuple[int, int]:
 
 
 @inlined
-def _bits(square: float) -> int:
-    """Squares order as their bits do, and LLVM vectorises only a minimum of integers."""
-    return np.float64(square).view(np.int64)  # type: ignore[return-value]
+def _first_from(points: np.ndarray, start: int, limit: int) -> int:
+    """The place of the first point, from ``start`` on, that is not below ``limit``."""
+    while True:
+        below = lowest_bit(~to_bits(load_clipped(points, start, _WIDE) < limit))
+        start += below
+        if below < _WIDE or start >= len(points):
+            return min(start, len(points))
 
 
 @inlined
-def _along(before: float, after: float, z: int, step: float) -> float:
-    """The squared distance to the nearer of a line's two features."""
-    back, ahead = z - before, after - z
-    gap = (back if back < ahead else ahead) * step
+def _along(before: Any, after: Any, z: Any, step: Any) -> Any:
+    """The squared distance to the nearer of a line's two features, for numbers or for vectors."""
+    gap = min(z - before, after - z) * step
     return gap * gap
 
 
 @inlined
-def _scan(sweep: Sweep, line: int, count: int, dx: int, z: int, step: float, base: float, best: float) -> float:
-    """The least squared distance over adjacent lines, the first of which is ``dx`` columns away."""
-    least, first_gap = _bits(best), np.uint64(sweep.gaps.shape[1] // 2 + dx)
-    for i in range(np.uint64(count)):
-        at = np.uint64(line) + i
-        along = _along(sweep.before[at], sweep.after[at], z, step)
-        least = min(least, _bits(along + base + sweep.gaps[1, first_gap + i]))
-    return np.int64(least).view(np.float64)
+def _squares_at(sweep: Sweep, z: int, line: int, across: Any, steps: Steps) -> Any:
+    """In an image: a vector of squared distances, to the lines from ``line`` on, which are ``across`` columns away."""
+    before, after, gaps = load(sweep.before, line, _WIDE), load(sweep.after, line, _WIDE), across * steps[2]
+    return _along(before, after, filled(z, before, _WIDE), steps[0]) + gaps * gaps
 
 
 @inlined
-def _lowest(heights: np.ndarray, gaps: np.ndarray) -> tuple[float, int]:
-    """The least sum and its index, in two vector passes."""
-    least, index = _bits(np.inf), 0
-    for i in range(len(heights)):
-        least = min(least, _bits(heights[i] + gaps[i]))
-    for i in range(len(heights)):
-        index = max(index, i if _bits(heights[i] + gaps[i]) == least else 0)
-    return np.int64(least).view(np.float64), index
+def _scan_row(sweep: Sweep, z: int, x: int, window: Box, steps: Steps) -> float:
+    """In an image: the least squared distance over a window of lines, and some beyond it."""
+    best, across = filled(np.inf, sweep.before, _WIDE), counting(window[2] - x, sweep.before, _WIDE)
+    for line in range(window[2], window[3] + 1, _WIDE):
+        best, across = min(best, _squares_at(sweep, z, line, across, steps)), across + _WIDE
+    return float(least(best))
+
+
+@inlined
+def _scan_plane(sweep: Sweep, z: int, y: int, x: int, window: Box, steps: Steps) -> float:
+    """In a volume: the least squared distance over a window of lines."""
+    top, bottom, left, right = window
+    best, plane = filled(np.inf, sweep.before, _NARROW), filled(z, sweep.before, _NARROW)
+    for first in range(left, right + 1, _NARROW):
+        across = counting(first - x, sweep.before, _NARROW)
+        gaps = across * steps[2]
+        gaps = where(across > right - x, np.inf, gaps * gaps)
+        for row in range(top, bottom + 1):
+            line, down = row * sweep.columns + first, (row - y) * steps[1]
+            along = _along(load(sweep.before, line, _NARROW), load(sweep.after, line, _NARROW), plane, steps[0])
+            best = min(best, along + down * down + gaps)
+    return float(least(best))
 
 
 @helper
-def _transform_line(
-    heights: np.ndarray,
-    first: int,
-    last: int,
-    gaps: np.ndarray,
-    places: np.ndarray,
-    sites: np.ndarray,
-    squares: np.ndarray,
-) -> None:
-    """For rising ``places``, the least of ``heights[site]`` plus the squared gap, over the sites first to last.
-
-    The best site never moves back as the place moves on, so places answered earlier bound those between them.
-    """
-    count, stride = len(places), 1
-    while 2 * stride <= count:
-        stride *= 2
-    while stride:
-        for query in range(stride - 1, count, 2 * stride):
-            low = signed(sites[np.uint64(query - stride)]) if query >= stride else first
-            high = signed(sites[np.uint64(query + stride)]) if query + stride < count else last
-            shift, site = len(gaps) // 2 - places[np.uint64(query)], low
-            if high - low >= _LONG_SPAN:
-                best, site = _lowest(heights[low : high + 1], gaps[shift + low :])
-                site += low
-            else:
-                best = heights[np.uint64(low)] + gaps[np.uint64(shift + low)]
-                for other in range(low + 1, high + 1):
-                    square = heights[np.uint64(other)] + gaps[np.uint64(shift + other)]
-                    best, site = (square, other) if square < best else (best, site)
-            squares[np.uint64(query)], sites[np.uint64(query)] = best, site
-        stride //= 2
-
-
-@helper
-def _transform_plane(
-    queries: np.ndarray, z: int, columns: int, box: Box, step: float, sweep: Sweep, squares: np.ndarray
-) -> None:
+def _transform_plane(queries: np.ndarray, z: int, box: Box, steps: Steps, sweep: Sweep, squares: np.ndarray) -> None:
     """Answer the queries of one plane by a separable transform: down the columns, and then along the rows."""
     top, bottom, left, right = box
-    origin = z * len(sweep.before)
-    places, sites, heights, found = sweep.indices[0], sweep.indices[1], sweep.values[0], sweep.values[1]
-    if len(sweep.before) == columns:
-        before, after, row = sweep.before[left:], sweep.after[left:], sweep.plane[left:]
-        for x in range(right + 1 - left):
-            row[x] = _along(before[x], after[x], z, step)
+    origin, columns, heights, found = z * sweep.area, sweep.columns, sweep.column[0], sweep.column[1]
+    if sweep.area == columns:
+        for x in range(left, right + 1, _WIDE):
+            before, after = load(sweep.before, x, _WIDE), load(sweep.after, x, _WIDE)
+            store(sweep.plane, x, _along(before, after, filled(z, before, _WIDE), steps[0]))
     else:
-        first_row = (queries[0] - origin) // columns
-        rows = (queries[len(queries) - 1] - origin) // columns + 1 - first_row
-        for y in range(rows):
-            places[y] = first_row + y
+        rows = sweep.rows[(queries[0] - origin) // columns : (queries[len(queries) - 1] - origin) // columns + 1]
         for x in range(left, right + 1):
             for y in range(top, bottom + 1):
                 line = np.uint64(y * columns + x)
-                heights[np.uint64(y)] = _along(sweep.before[line], sweep.after[line], z, step)
-            _transform_line(heights, top, bottom, sweep.gaps[0], places[:rows], sites, found)
-            for y in range(rows):
-                sweep.plane[np.uint64((first_row + y) * columns + x)] = found[y]
-    first = len(queries) if right - left < 2 * _LONG_SPAN else 0
-    for query in range(first):  # short rows, as in a volume of few slices, are quicker to scan
-        y, x = _split(queries[query] - origin, columns)
-        least, shift = _bits(np.inf), sweep.gaps.shape[1] // 2 - x
-        for site in range(left, right + 1):
-            square = sweep.plane[np.uint64(y * columns + site)] + sweep.gaps[1, np.uint64(shift + site)]
-            least = min(least, _bits(square))
-        squares[query] = np.int64(least).view(np.float64)
+                heights[np.uint64(y)] = _along(sweep.before[line], sweep.after[line], z, steps[0])
+            transform_line(heights, top, bottom, steps[1], rows, signed(0), sweep.sites, found)
+            for y in range(len(rows)):
+                sweep.plane[np.uint64(rows[y] * columns + x)] = found[y]
+    first = signed(0)
     while first < len(queries):
-        row_start = (queries[first] - origin) // columns * columns
-        rest, count = queries[first:], 0
-        while count < len(rest) and rest[np.uint64(count)] - origin - row_start < columns:
-            places[np.uint64(count)] = rest[np.uint64(count)] - origin - row_start
-            count += 1
-        _transform_line(sweep.plane[row_start:], left, right, sweep.gaps[1], places[:count], sites, squares[first:])
-        first += count
+        row = _split(queries[first] - origin, columns)[0] * columns
+        stop = _first_from(queries, first, origin + row + columns)
+        places = queries[first:stop]
+        transform_line(sweep.plane[row:], left, right, steps[2], places, origin + row, sweep.sites, squares[first:])
+        first = stop
+
+
+@inlined
+def _glance(z: int, line: int, steps: Steps, sweep: Sweep) -> float:
+    """Most queries lie close to a feature, and a window of fixed size finds it without a branch."""
+    if sweep.area != sweep.columns:
+        return float(_along(sweep.before[np.uint64(line)], sweep.after[np.uint64(line)], z, steps[0]))
+    return float(least(_squares_at(sweep, z, line - _WIDE // 2, counting(-_WIDE // 2, sweep.before, _WIDE), steps)))
 
 
 @inlined
 def _search(
-    z: int, line: int, columns: int, floor: float, radius_squared: float, box: Box, steps: Steps, sweep: Sweep
+    z: int, line: int, best: float, floor: float, radius_squared: float, box: Box, steps: Steps, sweep: Sweep
 ) -> tuple[float, int]:
     """One query's squared distance, and the work it took. No feature is nearer than ``floor``, squared."""
-    best = _along(sweep.before[np.uint64(line)], sweep.after[np.uint64(line)], z, steps[0])
-    flat, enough = len(sweep.before) == columns, max(radius_squared, floor)
-    y, x = (0, line) if flat else _split(line, columns)
-    radius = 3 * (steps[2] if flat else min(steps[1], steps[2]))
-    if flat and columns >= _GLANCE:
-        # Most queries lie close to a feature, and a window of fixed size finds it without a branch.
-        start, radius = min(max(x - _GLANCE // 2, 0), columns - _GLANCE), _GLANCE // 2 * steps[2]
-        best = _scan(sweep, start, signed(_GLANCE), start - x, z, steps[0], 0.0, best)
-        enough, radius = max(enough, radius * radius + floor), 8 * radius
-    if best <= enough:
-        return best, _ROW_COST // 2
+    flat, enough = sweep.area == sweep.columns, max(radius_squared, floor)
+    y, x = (0, line) if flat else _split(line, sweep.columns)
+    radius = 2 * _WIDE * steps[2] if flat else 3 * min(steps[1], steps[2])
     top, bottom, left, right = box
-    limit = _FAR if radius_squared < 0 else radius_squared
+    limit = np.inf if radius_squared < 0 else radius_squared
     to_box = max(max(top - y, y - bottom) * steps[1], max(left - x, x - right) * steps[2], 0.0)
     if to_box * to_box + floor > limit:
-        return best, _ROW_COST // 2
+        return best, _ROW_COST
     radius, work = to_box + radius, 0
     while True:
         needed = min(best, limit) - floor
         last_window = radius * radius >= needed
         if last_window:
             radius = np.sqrt(max(needed, 0.0))
-        up, across = (
-            int(min(radius * (1 / steps[1]), 2.0**31) + 1e-6),
-            int(min(radius * (1 / steps[2]), 2.0**31) + 1e-6),
-        )
-        start, stop = max(x - across, left), min(x + across, right) + 1
-        for row in range(max(y - up, top), min(y + up, bottom) + 1):
-            down = (row - y) * steps[1]
-            if down * down + floor < best and start < stop:
-                best = _scan(sweep, row * columns + start, stop - start, start - x, z, steps[0], down * down, best)
-                work += stop - start + _ROW_COST
+        up = int(min(radius * (1 / steps[1]), 2.0**31) + 1e-6)
+        across = int(min(radius * (1 / steps[2]), 2.0**31) + 1e-6)
+        window = max(y - up, top), min(y + up, bottom), max(x - across, left), min(x + across, right)
+        found = _scan_row(sweep, z, x, window, steps) if flat else _scan_plane(sweep, z, y, x, window, steps)
+        best = min(best, found)
+        work += max(window[1] + 1 - window[0], 0) * max(window[3] + _NARROW - window[2], 0) + 2 * _ROW_COST
         if last_window or best <= max(enough, radius * radius + floor):
             return best, work
         radius *= 4 if flat else 2
 
 
 @inlined
-def _link_features(features: np.ndarray, columns: int, sweep: Sweep) -> Box:
+def _search_plane(
+    queries: np.ndarray,
+    z: int,
+    floor: float,
+    radius_squared: float,
+    box: Box,
+    steps: Steps,
+    sweep: Sweep,
+    squares: np.ndarray,
+) -> int:
+    """Answer one plane's queries one by one, for as long as a transform would not be quicker. Says how many."""
+    count, origin, flat = len(queries), z * sweep.area, sweep.area == sweep.columns
+    lines, seen = (box[1] - box[0] + 1) * (box[3] - box[2] + 1), _WIDE // 2 * steps[2] * flat
+    budget = lines * (_LINE_COST if flat else 2 * _LINE_COST + _QUERY_COST) + _QUERY_COST * count + 8 * _ROW_COST
+    enough, worst, work, query = max(radius_squared, floor + seen * seen), 0.0, 0, 0
+    if count > 2 * _SAMPLES:
+        for index in range(0, count, count // _SAMPLES):
+            is_far = _glance(z, queries[np.uint64(index)] - origin, steps, sweep) > enough
+            work += count // _SAMPLES * _ROW_COST * (flat + 3 * is_far)
+        if work > budget:
+            return 0
+    for index in range(count):
+        squares[index] = _glance(z, queries[index] - origin, steps, sweep)
+        worst = max(worst, squares[index])
+    if worst <= enough:
+        return count
+    work = 0
+    while query < count and (16 * work < budget or work * (count - query) < budget * query):
+        line, best = queries[np.uint64(query)] - origin, squares[np.uint64(query)]
+        if best > enough:
+            squares[np.uint64(query)], cost = _search(z, line, best, floor, radius_squared, box, steps, sweep)
+            work += cost
+        query += 1
+    return query
+
+
+@inlined
+def _link_features(features: np.ndarray, sweep: Sweep) -> Box:
     """Give each line its first feature, and each feature the next of its line. Returns their box in a plane."""
-    area = len(sweep.before)
+    area = sweep.area
     top, bottom, left, right = area, 0, area, 0
     for feature in range(len(features) - 1, -1, -1):
         z, line = _split(signed(features[np.uint64(feature)]), area)
-        y, x = (0, line) if area == columns else _split(line, columns)
+        y, x = (0, line) if area == sweep.columns else _split(line, sweep.columns)
         top, bottom, left, right = min(top, y), max(bottom, y), min(left, x), max(right, x)
         sweep.following[np.uint64(feature)], sweep.after[np.uint64(line)] = sweep.after[np.uint64(line)], z
     return top, bottom, left, right
@@ -225,49 +244,36 @@ def _link_features(features: np.ndarray, columns: int, sweep: Sweep) -> Box:
 
 @inlined
 def _unlink_features(features: np.ndarray, sweep: Sweep) -> None:
-    area = len(sweep.before)
-    for index in range(min(area, len(features))):
-        line = np.uint64(index if area <= len(features) else _split(signed(features[index]), area)[1])
-        sweep.before[line], sweep.after[line] = -_FAR, _FAR
+    if sweep.area <= len(features):
+        sweep.before[:], sweep.after[:] = -np.inf, np.inf
+        return
+    for index in range(len(features)):
+        line = np.uint64(_split(signed(features[index]), sweep.area)[1])
+        sweep.before[line], sweep.after[line] = -np.inf, np.inf
 
 
 @inlined
 def _nearest(
-    queries: np.ndarray,
-    features: np.ndarray,
-    columns: int,
-    steps: Steps,
-    radius_squared: float,
-    sweep: Sweep,
-    squares: np.ndarray,
+    queries: np.ndarray, features: np.ndarray, steps: Steps, radius_squared: float, sweep: Sweep, squares: np.ndarray
 ) -> None:
-    area, box = len(sweep.before), _link_features(features, columns, sweep)
-    lines = (box[1] - box[0] + 1) * (box[3] - box[2] + 1)
-    plane_cost = lines * (_LINE_COST if area == columns else _LINE_COST + _QUERY_COST)
-    passed, query, last_plane = signed(0), signed(0), -_FAR
-    while query < len(queries):
-        z, _ = _split(signed(queries[query]), area)
-        plane_end, first, stop = (z + 1) * area, query, query
-        while stop < len(queries) and queries[np.uint64(stop)] < plane_end:
-            stop += 1
-        while passed < len(features) and features[np.uint64(passed)] < plane_end:
+    area, box = sweep.area, _link_features(features, sweep)
+    passed, first, last_plane = signed(0), signed(0), -np.inf
+    while first < len(queries):
+        z, _ = _split(signed(queries[first]), area)
+        stop = _first_from(queries, first, (z + 1) * area)
+        while passed < len(features) and features[np.uint64(passed)] < (z + 1) * area:
             plane, line = _split(signed(features[np.uint64(passed)]), area)
             sweep.before[np.uint64(line)], sweep.after[np.uint64(line)] = plane, sweep.following[np.uint64(passed)]
             passed, last_plane = passed + 1, float(plane)
-        next_plane = float(_split(signed(features[passed]), area)[0]) if passed < len(features) else _FAR
+        next_plane = float(_split(signed(features[passed]), area)[0]) if passed < len(features) else np.inf
         floor = _along(last_plane, next_plane, z, steps[0])
         if 0 <= radius_squared < floor:
-            squares[query:stop] = floor
-            query = stop
-        # Search until the work so far, and what it foretells for the rest of the plane, is too much.
-        work, budget = 0, plane_cost + _QUERY_COST * (stop - first)
-        while query < stop and (16 * work < budget or work * (stop - query) < budget * (query - first)):
-            line = queries[np.uint64(query)] - z * area
-            squares[np.uint64(query)], cost = _search(z, line, columns, floor, radius_squared, box, steps, sweep)
-            work, query = work + cost, query + 1
-        if query < stop:
-            _transform_plane(queries[query:stop], z, columns, box, steps[0], sweep, squares[query:])
-        query = stop
+            squares[first:stop] = floor
+        else:
+            first += _search_plane(queries[first:stop], z, floor, radius_squared, box, steps, sweep, squares[first:])
+            if first < stop:
+                _transform_plane(queries[first:stop], z, box, steps, sweep, squares[first:])
+        first = stop
     _unlink_features(features, sweep)
 
 
@@ -275,22 +281,25 @@ def _nearest(
 def nearest_squares(
     points: np.ndarray,
     offsets: np.ndarray,
-    segments: np.ndarray,
-    columns: int,
+    share: tuple[int, int],
     steps: Steps,
     radius_squared: float,
     sweep: Sweep,
     squares: np.ndarray,
 ) -> None:
-    """Squared distances from the points of the listed segments to those of their partners, ``segment ^ 1``.
+    """Squared distances from the points of each segment to those of its partner, ``segment ^ 1``.
 
-    With a ``radius_squared`` of 0 or more, a result says only on which side of it the true one lies.
+    Of the segments that have points, this call takes every ``share[1]``-th, from ``share[0]`` on. With a
+    ``radius_squared`` of 0 or more, a result says only on which side of it the true one lies.
     """
-    for index in range(len(segments)):
-        segment = segments[index]
-        start, stop, partner = offsets[segment], offsets[segment + 1], segment ^ 1
-        features = points[offsets[partner] : offsets[partner + 1]]
+    turn = -1
+    for segment in range(len(offsets) - 1):
+        start, stop = offsets[segment], offsets[segment + 1]
+        turn += start < stop
+        if start == stop or turn % share[1] != share[0]:
+            continue
+        features = points[offsets[segment ^ 1] : offsets[(segment ^ 1) + 1]]
         if len(features):
-            _nearest(points[start:stop], features, columns, steps, radius_squared, sweep, squares[start:stop])
+            _nearest(points[start:stop], features, steps, radius_squared, sweep, squares[start:stop])
         else:
             squares[start:stop] = np.inf

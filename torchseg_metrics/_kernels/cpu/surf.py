@@ -45,10 +45,10 @@ def _haar_sums(
                 integral[clamp(y, height)],
                 integral[clamp(y + radius, height)],
             )
-            first, last = columns[0, 0], columns[SAMPLES - 1, 2]
-            if not np.int16(bottom[last] - bottom[first] - top[last] + top[first]):
-                continue
             for group in range(SAMPLES // GROUP):
+                first, last = columns[group * GROUP, 0], columns[(group + 1) * GROUP - 1, 2]
+                if not np.int16(bottom[last] - bottom[first] - top[last] + top[first]):
+                    continue
                 across = down = all_across = all_down = 0.0
                 for j in range(group * GROUP, (group + 1) * GROUP):
                     left, x, right = columns[j, 0], columns[j, 1], columns[j, 2]

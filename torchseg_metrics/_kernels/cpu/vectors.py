@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_WORD, _INT32 = ir.IntType(64), ir.IntType(32)
+_WORD, _INT32, _BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
 _AHEAD = 4096  # bytes
 
 
@@ -112,7 +112,7 @@ def _move(context: Any, builder: Any, signature: Any, args: Any, *, is_clipped: 
 
 @_intrinsic
 def load(typing_context: Any, array: Any, start: Any, count: Any) -> Any:
-    """A constant `count` of values of a contiguous array, which must all exist."""
+    """A constant `count` of values of a contiguous array, whose memory must hold them all."""
     return _Vector(array.dtype, count.literal_value)(array, start, count), partial(_move, is_clipped=False)
 
 
@@ -155,11 +155,25 @@ def filled(typing_context: Any, value: Any, like: Any, count: Any) -> Any:
 
 
 @_intrinsic
+def counting(typing_context: Any, first: Any, like: Any, count: Any) -> Any:
+    """`first` and the numbers after it, likewise."""
+    kind = _Vector(like.dtype, count.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        numbers = context.get_value_type(kind)(list(range(kind.count)))
+        return _computed("add", builder, kind.dtype, _spread(context, builder, args[0], first, kind), numbers)
+
+    return kind(first, like, count), build
+
+
+@_intrinsic
 def cast(typing_context: Any, vector: Any, like: Any) -> Any:
-    """Whole numbers in the dtype of an array or a vector."""
+    """In the dtype of an array or a vector. Floats only become wider floats."""
     old, new = vector.dtype, _Vector(like.dtype, vector.count)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if isinstance(old, types.Float):
+            return builder.fpext(args[0], context.get_value_type(new))
         widened = builder.sext if old.signed else builder.zext
         resized = widened if new.dtype.bitwidth > old.bitwidth else builder.trunc
         return (builder.sitofp if isinstance(new.dtype, types.Float) else resized)(args[0], context.get_value_type(new))
@@ -184,7 +198,9 @@ def to_bits(typing_context: Any, mask: Any) -> Any:
     """An int64 whose bit k is lane k of a comparison."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.count)), _WORD)
+        bits = builder.zext(builder.bitcast(args[0], ir.IntType(mask.count)), _WORD)
+        # Empty assembly, or LLVM would turn work on the bits back into work on lanes, which is slow without AVX-512.
+        return builder.asm(ir.FunctionType(_WORD, [_WORD]), "", "=r,0", [bits], side_effect=False)
 
     return types.int64(mask), build
 
@@ -195,7 +211,11 @@ def from_bits(typing_context: Any, bits: Any, count: Any) -> Any:
     kind = _Vector(types.boolean, count.literal_value)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.bitcast(builder.trunc(args[0], ir.IntType(kind.count)), context.get_value_type(kind))
+        # A mere bitcast would become scalar code without AVX-512.
+        lanes, octets = range(kind.count), builder.bitcast(args[0], ir.VectorType(_BYTE, 8))
+        octets = builder.shuffle_vector(octets, octets, ir.VectorType(_INT32, kind.count)([k // 8 for k in lanes]))
+        own = octets.type([1 << k % 8 for k in lanes])
+        return builder.icmp_unsigned("==", builder.and_(octets, own), own)
 
     return kind(types.int64, count), build
 
@@ -215,6 +235,13 @@ def _across(emit: Callable[..., Any]) -> Any:
 
 
 least, greatest = _across(partial(_chosen, "<")), _across(partial(_chosen, ">"))
+
+
+@_intrinsic
+def last(typing_context: Any, vector: Any) -> Any:
+    """The last lane."""
+    place = _INT32(vector.count - 1)
+    return vector.dtype(vector), lambda context, builder, _, args: builder.extract_element(args[0], place)
 
 
 @_intrinsic

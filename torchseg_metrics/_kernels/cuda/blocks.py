@@ -46,34 +46,39 @@ def _count(
     block: tl.tensor,
     lane: tl.tensor,
     COLUMNS: tl.constexpr,
+    done: tl.tensor,
 ) -> tl.tensor:
     """(valid, object, missed, false alarm) pixels and the next label, of a block or a vector of blocks.
 
+    The next label is the least that is above the first of ``done``, and is not the second.
     The first axis of ``lane`` numbers a patch, COLUMNS wide, that moves over the block.
     """
     preds, target, height, width, void = maps
-    bottom, right = tl.minimum(top + block[0], height), tl.minimum(left + block[1], width)
+    bottom, right = tl.minimum(top + block[0], height).to(tl.uint32), tl.minimum(left + block[1], width).to(tl.uint32)
     valid = (top + lane) * 0
     objects, missed, alarms, following = valid, valid, valid, valid + void
     for down in range(0, tl.minimum(block[0], height), lane.shape[0] // COLUMNS):
         y = top + down + lane // COLUMNS
         for across in range(0, tl.minimum(block[1], width), COLUMNS):
             x = left + across + lane % COLUMNS
-            offset, inside = y.to(tl.int64) * width + x, (y >= 0) & (y < bottom) & (x >= 0) & (x < right)
+            # Unsigned, what lies before the image is beyond it.
+            offset, inside = y * width + x, (y.to(tl.uint32) < bottom) & (x.to(tl.uint32) < right)
             pred = tl.load(preds + offset, inside, other=void).to(tl.int32)
             true = tl.load(target + offset, inside, other=void).to(tl.int32)
             valid += (true != void).to(tl.int32)
             objects += (true == label).to(tl.int32)
             missed += ((true == label) & (pred != label)).to(tl.int32)
             alarms += ((true != label) & (pred == label)).to(tl.int32)
-            later = tl.minimum(tl.where(pred > label, pred, void), tl.where(true > label, true, void))
-            following = tl.minimum(following, later)
+            following = tl.where((pred > done[0]) & (pred != done[1]), tl.minimum(following, pred), following)
+            following = tl.where((true > done[0]) & (true != done[1]), tl.minimum(following, true), following)
     return (tl.sum(valid, 0), tl.sum(objects, 0), tl.sum(missed, 0), tl.sum(alarms, 0)), tl.min(following, 0)
 
 
 @triton.jit
-def _count_tile(maps: tl.tensor, label: tl.tensor, top: tl.tensor, left: tl.tensor, tile: tl.tensor) -> tl.tensor:
-    return _count(maps, label, top, left, tile, tl.arange(0, 64), 16)
+def _count_tile(
+    maps: tl.tensor, label: tl.tensor, top: tl.tensor, left: tl.tensor, tile: tl.tensor, done: tl.tensor
+) -> tl.tensor:
+    return _count(maps, label, top, left, tile, tl.arange(0, 64), 16, done)
 
 
 @triton.jit
@@ -92,7 +97,7 @@ def _in_foreground(
     objects = tl.zeros_like(tops)
     for y in range(tl.maximum(top - block[0], 0) // tile[0] * tile[0], top + 2 * block[0], tile[0]):
         for x in range(tl.maximum(left - block[1], 0) // tile[1] * tile[1], left + 2 * block[1], tile[1]):
-            counts, _next = _count_tile(maps, label, y, x, tile)
+            counts, _next = _count_tile(maps, label, y, x, tile, (label, label))
             in_tile = (tops >= y) & (tops < y + tile[0]) & (lefts >= x) & (lefts < x + tile[1])
             objects = tl.where(in_tile, counts[1], objects)
     return objects > 0
@@ -147,7 +152,7 @@ def _correlated(
 ) -> tl.tensor:
     """ME, for a block whose ER exceeds T."""
     tops, lefts = _around(top, left, block)
-    counts, _next = _count(maps, label, tops, lefts, block, tl.arange(0, 2)[:, None], 2)
+    counts, _next = _count(maps, label, tops, lefts, block, tl.arange(0, 2)[:, None], 2, (label, label))
     wrong, total, size = _terms(counts, PART)
     if PART == _FOREGROUND:
         size = tl.where(_in_foreground(maps, label, top, left, block, tile), size, 0)
@@ -240,11 +245,16 @@ def _sum_blocks(
     )
 
     # A launch serves the images of one scale, or with a scale of 0 all of them.
-    label = tl.where(tl.load(scales + image, scale > 0, other=0) == scale, first_class, classes)
+    is_served = tl.load(scales + image, scale > 0, other=0) == scale
+    # Most tiles hold one class, so the corner's comes first. Then the others come in their order.
+    corner = tl.load(maps[1] + (top * width + left)).to(tl.int32)
+    corner = tl.where(corner < classes, tl.maximum(corner, first_class), first_class)
+    label = tl.where(is_served, corner, classes)
     while label < classes:
-        in_tile, following = _count_tile(maps, label, top, left, tile)
+        done = tl.where(label == corner, first_class - 1, label), corner
+        in_tile, following = _count_tile(maps, label, top, left, tile, done)
         valid, objects, missed, alarms = in_tile
-        if (label == first_class) & (valid > 0):
+        if (label == corner) & (valid > 0):
             _add(sums, classes, _BLOCKS, _BACKGROUND, 1)
         if objects == 0:
             _add_error(sums, maps, label, top, left, tile, tile, in_tile, tile_rule, _BACKGROUND)
@@ -255,7 +265,7 @@ def _sum_blocks(
                 blocks = 0
                 for y in range(top, tl.minimum(top + tile_height, height), block_height):
                     for x in range(left, tl.minimum(left + tile_width, width), block_width):
-                        counts, _next = _count(maps, label, y, x, block, tl.arange(0, 64), 8)
+                        counts, _next = _count(maps, label, y, x, block, tl.arange(0, 64), 8, (label, label))
                         blocks += (counts[0] > 0).to(tl.int32)
                         _add_error(sums, maps, label, y, x, block, tile, counts, block_rule, _MISS)
                         _add_error(sums, maps, label, y, x, block, tile, counts, block_rule, _FOREGROUND)

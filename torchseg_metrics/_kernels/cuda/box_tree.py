@@ -23,6 +23,7 @@ _FAN = tl.constexpr(8)
 _POINTS_PER_NODE = tl.constexpr(28)
 _SPARE_NODES = tl.constexpr(10)
 _LARGEST = tl.constexpr(2**31 - 1)
+SMALL_SQUARES = tl.constexpr(2**30)
 # Several times the warps that a card holds at once, so that slow leaves even out.
 _PROGRAMS = 2**14
 
@@ -91,7 +92,7 @@ def _grow_range(bounds: Pointer, lowest: tl.tensor, highest: tl.tensor) -> None:
 @triton.jit
 def _gap_to_range(bounds: Pointer, query: tl.tensor) -> tl.tensor:
     lowest, highest = tl.load(bounds) ^ _LARGEST, tl.load(bounds + 1)
-    return tl.maximum(tl.maximum(lowest[:, None] - query[None, :], query[None, :] - highest[:, None]), 0)
+    return tl.minimum(tl.maximum(query[None, :], lowest[:, None]), highest[:, None]) - query[None, :]
 
 
 @kernel
@@ -110,58 +111,75 @@ def _grow_boxes(
             z, y, x = load_leaf(points + first, left, height, width, VOLUME)
             tree, _, size = _tree_of(boxes, offsets, segment, VOLUME)
             level, nodes = 0, _LARGEST
+            left_most, right_most, top, bottom, front, back = (
+                tl.min(x),
+                tl.max(x),
+                tl.min(y),
+                tl.max(y),
+                tl.min(z),
+                tl.max(z),
+            )
             while nodes > _FAN:
                 box = _box(tree, node >> level * _FAN_BITS, VOLUME)
-                _grow_range(box, tl.min(x), tl.max(x))
-                _grow_range(box + 2, tl.min(y), tl.max(y))
+                _grow_range(box, left_most, right_most)
+                _grow_range(box + 2, top, bottom)
                 if VOLUME:
-                    _grow_range(box + 4, tl.min(z), tl.max(z))
+                    _grow_range(box + 4, front, back)
                 nodes = _nodes(size, level)
                 tree = _box(tree, nodes, VOLUME)
                 level += 1
 
 
 @triton.jit
-def _squares(
-    z: tl.tensor,
-    y: tl.tensor,
-    x: tl.tensor,
-    z_step: tl.tensor,
-    y_step: tl.tensor,
-    x_step: tl.tensor,
-    VOLUME: tl.constexpr,
-) -> tl.tensor:
-    """Squared lengths. Each rounding is monotonic, so a box is never farther than a point in it."""
-    y, x = y.to(y_step.dtype) * y_step, x.to(x_step.dtype) * x_step
+def _squares(gaps: tl.tensor, steps: tl.tensor, VOLUME: tl.constexpr) -> tl.tensor:
+    """In the steps' dtype. Each rounding is monotonic, so a box is never farther than a point in it."""
+    y, x = gaps[1].to(steps[1].dtype) * steps[1], gaps[2].to(steps[2].dtype) * steps[2]
     squares = y * y
     if VOLUME:
-        z = z.to(z_step.dtype) * z_step
+        z = gaps[0].to(steps[0].dtype) * steps[0]
         squares = z * z + squares
     return squares + x * x
 
 
 @triton.jit
+def _nearest_in_leaf(leaf: tl.tensor, queries: tl.tensor, steps: tl.tensor, VOLUME: tl.constexpr) -> tl.tensor:
+    at_z, at_y, at_x = leaf
+    z, y, x = queries
+    if steps[0].dtype == tl.int32:
+        # Whole numbers can be multiplied out, which leaves one instruction an axis for each pair.
+        partly = at_y[:, None] * (-2 * y)[None, :] + _squares(leaf, steps, VOLUME)[:, None]
+        partly = at_x[:, None] * (-2 * x)[None, :] + partly
+        if VOLUME:
+            partly = at_z[:, None] * (-2 * z)[None, :] + partly
+        least = tl.min(partly, 0) + _squares(queries, steps, VOLUME)
+    else:
+        gaps = at_z[:, None] - z[None, :], at_y[:, None] - y[None, :], at_x[:, None] - x[None, :]
+        least = tl.min(_squares(gaps, steps, VOLUME), 0)
+    return least
+
+
+@triton.jit
+def _nearest_wanted(bound: tl.tensor, key: tl.tensor, best: tl.tensor) -> tl.tensor:
+    return tl.min(tl.min(tl.where(bound < best[None, :], key, _LARGEST), 0))
+
+
+@triton.jit
 def search(
-    points: Pointer,
-    offsets: Pointer,
-    boxes: Pointer,
+    lists: tl.tensor,
     segment: tl.tensor,
-    z: tl.tensor,
-    y: tl.tensor,
-    x: tl.tensor,
-    z_step: tl.tensor,
-    y_step: tl.tensor,
-    x_step: tl.tensor,
+    queries: tl.tensor,
+    steps: tl.tensor,
     limit: tl.tensor,
-    height: tl.tensor,
-    width: tl.tensor,
     VOLUME: tl.constexpr,
     ANY: tl.constexpr,
 ) -> tl.tensor:
     """Each query's squared distance to a segment's nearest point, or ``limit`` if none is nearer than that.
 
-    With ``ANY``, the first point nearer than ``limit`` ends a query's search, and gives 0.
+    ``lists`` are the points, offsets, boxes, height and width. ``queries`` and ``steps`` are z, y and x; whole steps
+    are 1. With ``ANY``, the first point nearer than ``limit`` ends a query's search, and gives 0.
     """
+    points, offsets, boxes, height, width = lists
+    z, y, x = queries
     tree, start, size = _tree_of(boxes, offsets, segment, VOLUME)
     best = tl.zeros((LEAF,), limit.dtype) + limit
     top = 0
@@ -172,53 +190,53 @@ def search(
     # In place of a stack: the parent of the nodes in hand, and for each sibling a "visited" bit a level.
     level, parent = tl.where(size > 0, top, top + 1), size * 0
     sibling = tl.arange(0, _FAN)
-    visited = tl.zeros((_FAN,), tl.int32)
+    visited, finished = tl.zeros((_FAN,), tl.int32), size * 0  # A finished level has no sibling to come back for.
     while level <= top:
         nodes = _nodes(size, level)
         node = parent * _FAN + sibling
         box = _box(tree, tl.minimum(node, nodes - 1), VOLUME)
         z_gap = _gap_to_range(box + 4, z) if VOLUME else z
-        bound = _squares(z_gap, _gap_to_range(box + 2, y), _gap_to_range(box, x), z_step, y_step, x_step, VOLUME)
-        wanted = ((node < nodes) & (((visited >> level) & 1) == 0))[:, None] & (bound < best[None, :])
+        bound = _squares((z_gap, _gap_to_range(box + 2, y), _gap_to_range(box, x)), steps, VOLUME)
         # A rough order will do, so one 32-bit minimum finds both the nearest box and which it is.
-        key = (bound.to(tl.float32).to(tl.int32, bitcast=True) & -_FAN) | sibling[:, None]
-        nearest = tl.min(tl.min(tl.where(wanted, key, _LARGEST), 0))
+        key = bound if bound.dtype == tl.int32 else bound.to(tl.float32).to(tl.int32, bitcast=True)
+        tags = tl.where((node < nodes) & (((visited >> level) & 1) == 0), sibling, _LARGEST)
+        key = (key & -_FAN) | tags[:, None]
+        nearest = _nearest_wanted(bound, key, best)
+        while (level == 0) & (nearest != _LARGEST):
+            first = (parent * _FAN + (nearest & (_FAN - 1))) * LEAF
+            leaf = load_leaf(points + start + first, size - first, height, width, VOLUME)
+            best = tl.minimum(best, _nearest_in_leaf(leaf, queries, steps, VOLUME))
+            if ANY:
+                best = tl.where(best < limit, 0, best)
+            key = tl.where((sibling == (nearest & (_FAN - 1)))[:, None], _LARGEST, key)
+            nearest = _nearest_wanted(bound, key, best)
         if nearest == _LARGEST:
-            visited &= ~(1 << level)
-            tree = _box(tree, nodes, VOLUME)
-            level, parent = level + 1, parent >> _FAN_BITS
+            finished |= 1 << level
+            while (finished >> level) & 1 != 0:
+                visited, finished = visited & ~(1 << level), finished ^ (1 << level)
+                tree = _box(tree, _nodes(size, level), VOLUME)
+                level, parent = level + 1, parent >> _FAN_BITS
         else:
             chosen = nearest & (_FAN - 1)
             visited |= (sibling == chosen).to(tl.int32) << level
-            child = parent * _FAN + chosen
-            if level > 0:
-                level, parent = level - 1, child
-                tree = _box(tree, -_nodes(size, level), VOLUME)
-            else:
-                first = child * LEAF
-                at_z, at_y, at_x = load_leaf(points + start + first, size - first, height, width, VOLUME)
-                squares = _squares(
-                    at_z[:, None] - z[None, :],
-                    at_y[:, None] - y[None, :],
-                    at_x[:, None] - x[None, :],
-                    z_step,
-                    y_step,
-                    x_step,
-                    VOLUME,
-                )
-                best = tl.minimum(best, tl.min(squares, 0))
-                if ANY:
-                    best = tl.where(best < limit, 0, best)
+            following = _nearest_wanted(bound, tl.where((sibling == chosen)[:, None], _LARGEST, key), best)
+            finished |= (following == _LARGEST).to(tl.int32) << level
+            level, parent = level - 1, parent * _FAN + chosen
+            tree = _box(tree, -_nodes(size, level), VOLUME)
     return best
 
 
 def launch_search(entry: Any, labels: Tensor, points: Tensor, offsets: Tensor, *arguments: Any, **options: Any) -> None:
-    """Build every segment's tree, then run a kernel that shares out the slots among its warps."""
+    """Build every segment's tree, then run a kernel that shares out the slots among its warps.
+
+    The kernel is told whether all squared distances in pixels are below ``SMALL_SQUARES``, and so fit an int32 search.
+    """
     segments, dims = len(offsets) - 1, labels.ndim - 1
     nodes = len(points) // _POINTS_PER_NODE.value + segments * _SPARE_NODES.value
+    is_small = sum(side * side for side in labels.shape[1:]) < SMALL_SQUARES.value
     boxes = points.new_zeros(nodes, dims, 2, dtype=torch.int32)
     grid = min(_PROGRAMS, ceil_div(len(points), LEAF.value) + segments)
     trees = offsets, boxes, segments, *labels.shape[-2:]
     launch(_grow_boxes, grid, points, *trees, VOLUME=dims == 3, num_warps=1)
     # A fused multiply-add would round otherwise than the other back ends.
-    launch(entry, grid, points, *trees, *arguments, **options, num_warps=1, enable_fp_fusion=False)
+    launch(entry, grid, points, *trees, int(is_small), *arguments, **options, num_warps=1, enable_fp_fusion=False)

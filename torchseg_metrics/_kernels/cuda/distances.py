@@ -1,11 +1,13 @@
 """Exact distances from each point of one set to the nearest of another."""
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 
 from torchseg_metrics._kernels.cuda.box_tree import (
     LEAF,
+    SMALL_SQUARES,
     launch_search,
     leaf_in_slot,
     load_leaf,
@@ -24,6 +26,7 @@ def _measure(
     segments: tl.int32,
     height: tl.int32,
     width: tl.int32,
+    is_small: tl.int32,
     classes: tl.int32,
     spacing: Pointer,
     distances: Pointer,
@@ -32,27 +35,18 @@ def _measure(
     for slot in range(tl.program_id(0), slot_count(offsets, segments), tl.num_programs(0)):
         segment, _, first, left = leaf_in_slot(offsets, segments, slot)
         if left > 0:
-            z, y, x = load_leaf(points + first, left, height, width, VOLUME)
-            steps = spacing + segment // (2 * classes) * (2 + VOLUME)
-            z_step, y_step, x_step = tl.load(steps), tl.load(steps + VOLUME), tl.load(steps + VOLUME + 1)
-            limit = tl.full((), float("inf"), tl.float64)
-            squares = search(
-                points,
-                offsets,
-                boxes,
-                segment ^ 1,
-                z,
-                y,
-                x,
-                z_step,
-                y_step,
-                x_step,
-                limit,
-                height,
-                width,
-                VOLUME,
-                False,
-            )
+            queries = load_leaf(points + first, left, height, width, VOLUME)
+            lists, own = (points, offsets, boxes, height, width), spacing + segment // (2 * classes) * (2 + VOLUME)
+            steps = tl.load(own), tl.load(own + VOLUME), tl.load(own + VOLUME + 1)
+            # Most cards are many times slower in float64, and distances in pixels need none.
+            if (is_small != 0) & (steps[0] == 1) & (steps[1] == 1) & (steps[2] == 1):
+                one, most = tl.full((), 1, tl.int32), tl.full((), SMALL_SQUARES, tl.int32)
+                whole = search(lists, segment ^ 1, queries, (one, one, one), most, VOLUME, False)
+                squares = tl.where(whole < most, whole.to(tl.float64), float("inf"))
+            else:
+                squares = search(
+                    lists, segment ^ 1, queries, steps, tl.full((), float("inf"), tl.float64), VOLUME, False
+                )
             lane = tl.arange(0, LEAF)
             tl.store(distances + first + lane, tl.sqrt(squares), lane < left)
 
@@ -80,6 +74,12 @@ def element_distances(
     return _distances(target, points, offsets, classes, spacing), offsets, weights
 
 
+@triton.jit
+def _is_near(lists: tl.tensor, segment: tl.tensor, queries: tl.tensor, most: tl.tensor) -> tl.tensor:
+    one = tl.full((), 1, most.dtype)
+    return search(lists, segment, queries, (one, one, one), most + 1, False, True) <= most
+
+
 @kernel
 def _match(
     points: Pointer,
@@ -88,6 +88,7 @@ def _match(
     segments: tl.int32,
     height: tl.int32,
     width: tl.int32,
+    is_small: tl.int32,
     classes: tl.int32,
     radii: Pointer,
     matches: Pointer,
@@ -95,30 +96,14 @@ def _match(
     for slot in range(tl.program_id(0), slot_count(offsets, segments), tl.num_programs(0)):
         segment, _, first, left = leaf_in_slot(offsets, segments, slot)
         if left > 0:
-            z, y, x = load_leaf(points + first, left, height, width, False)
-            image = segment // (2 * classes)
-            radius = tl.load(radii + image)
+            queries, image = load_leaf(points + first, left, height, width, False), segment // (2 * classes)
+            lists, radius = (points, offsets, boxes, height, width), tl.load(radii + image)
             # Squared distances in pixels are whole, so the search can stay in integers.
-            limit = tl.minimum(radius * radius, 2.0**62).to(tl.int64) + 1
-            step = tl.full((), 1, tl.int64)
-            squares = search(
-                points,
-                offsets,
-                boxes,
-                segment ^ 1,
-                z,
-                y,
-                x,
-                step,
-                step,
-                step,
-                limit,
-                height,
-                width,
-                False,
-                True,
-            )
-            matched = tl.sum(((squares < limit) & (tl.arange(0, LEAF) < left)).to(tl.int32))
+            if is_small != 0:
+                is_near = _is_near(lists, segment ^ 1, queries, tl.minimum(radius * radius, SMALL_SQUARES).to(tl.int32))
+            else:
+                is_near = _is_near(lists, segment ^ 1, queries, tl.minimum(radius * radius, 2.0**62).to(tl.int64))
+            matched = tl.sum((is_near & (tl.arange(0, LEAF) < left)).to(tl.int32))
             counts = matches + image * (2 * classes) + segment
             tl.atomic_add(counts, matched.to(tl.int64), sem="relaxed")
             tl.atomic_add(counts + 2 * classes, tl.minimum(left, LEAF).to(tl.int64), sem="relaxed")

@@ -30,11 +30,13 @@ SQUARE, CUBE = tl.constexpr(3), tl.constexpr(4)  # Surface elements, in maps wit
 
 
 @triton.jit
-def _place_on_curve(tile: tl.tensor, deep: tl.tensor, high: tl.tensor, wide: tl.tensor) -> tuple[tl.tensor, ...]:
+def _place_on_curve(
+    tile: tl.tensor, deep: tl.tensor, high: tl.tensor, wide: tl.tensor, VOLUME: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     """Where a tile lies in a Z-order that fits any grid, because it always halves the longest side."""
     z, y, x = tile * 0, tile * 0, tile * 0
     while deep * high * wide > 1:
-        if deep >= tl.maximum(high, wide):
+        if (deep >= tl.maximum(high, wide)) & VOLUME:
             tile, z, deep = _halve(tile, z, deep, high * wide)
         elif high >= wide:
             tile, y, high = _halve(tile, y, high, deep * wide)
@@ -98,6 +100,14 @@ def _next_label(own: tl.tensor, lowest: tl.tensor) -> tl.tensor:
     return tl.min(least).to(tl.int64) + lowest
 
 
+@triton.jit
+def _places(member: tl.tensor) -> tl.tensor:
+    """Number a tile's members thread by thread, which takes one scan across the warp."""
+    own = tl.reshape(member.to(tl.int32), (_TILE // 32, 32))
+    counts = tl.sum(own, 0)
+    return tl.reshape(tl.cumsum(own, 0) + (tl.cumsum(counts, 0) - counts - 1)[None, :], (_TILE,))
+
+
 @kernel
 def _visit_cell(
     cursors: Pointer,
@@ -119,6 +129,7 @@ def _visit_cell(
     cells: tl.int32,
     cell_tiles: tl.int32,
     KIND: tl.constexpr,
+    VOLUME: tl.constexpr,
     WRITE: tl.constexpr,
 ) -> None:
     """Advance each class's cursor by its points in one cell, and with ``WRITE`` store them there."""
@@ -130,12 +141,12 @@ def _visit_cell(
     image_start = image * (depth * height * width)
     labels = (preds if side == 0 else target) + image_start
     deep, high, wide = ((depth - 1) >> z_bits) + 1, ((height - 1) >> y_bits) + 1, ((width - 1) >> x_bits) + 1
-    lane = tl.arange(0, _TILE)
+    lane, deep = tl.arange(0, _TILE), deep if VOLUME else tl.full((), 1, tl.int32)
 
     for tile in range(cell * cell_tiles, tl.minimum((cell + 1) * cell_tiles, deep * high * wide)):
-        tile_z, tile_y, tile_x = _place_on_curve(tl.cast(tile, tl.int32), deep, high, wide)
-        z = (tile_z << z_bits) + (lane >> (y_bits + x_bits))
-        y = (tile_y << y_bits) + ((lane >> x_bits) & ((1 << y_bits) - 1))
+        tile_z, tile_y, tile_x = _place_on_curve(tl.cast(tile, tl.int32), deep, high, wide, VOLUME)
+        z = (tile_z << z_bits) + (lane >> (y_bits + x_bits)) if VOLUME else lane * 0
+        y = (tile_y << y_bits) + ((lane >> x_bits) & ((1 << y_bits) - 1) if VOLUME else lane >> x_bits)
         x = (tile_x << x_bits) + (lane & ((1 << x_bits) - 1))
         pixel = (z * height + y) * width + x
         inside = (z < depth) & (y < height) & (x < width)
@@ -162,7 +173,7 @@ def _visit_cell(
             cursor = cursors + (2 * (image * classes + label) + side) * cells + cell
             start = tl.atomic_add(cursor, tl.sum(member.to(tl.int32)).to(tl.int64), sem="relaxed")
             if WRITE:
-                places = start + (tl.cumsum(member.to(tl.int32), 0) - 1)
+                places = start + _places(member)
                 tl.store(points + places, pixel, member)
                 if KIND >= SQUARE:
                     tl.store(weights + places, tl.load(marks + (image << len(own)) + pattern, member), member)
@@ -199,7 +210,7 @@ def list_points(
 
     grid = len(target) * cells, 2
     inputs = preds, target, marks, classes, first_class, target.numel(), *shape, *bits, cells, cell_tiles
-    options = {"KIND": kind.value, "num_warps": 1}
+    options = {"KIND": kind.value, "VOLUME": target.ndim == 4, "num_warps": 1}
     launch(_visit_cell, grid, cursors[1:], occupied, occupied, occupied, *inputs, WRITE=False, **options)
     offsets = cursors.cumsum_(0)[::cells].clone()
 

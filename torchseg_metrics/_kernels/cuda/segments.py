@@ -1,4 +1,4 @@
-"""Reductions over segments of non-negative float64 values, one program a segment."""
+"""Reductions over segments of non-negative float64 values."""
 
 import torch
 import triton.language as tl
@@ -8,6 +8,7 @@ from torchseg_metrics._kernels.cuda.launch import Pointer, kernel, launch
 
 _BLOCK = tl.constexpr(4096)
 _WARPS = 16
+_PARTS, _PART_BLOCK = tl.constexpr(32), tl.constexpr(512)
 _DIGIT_BITS = tl.constexpr(8)
 _DIGITS = tl.constexpr(256)
 # All bits but the sign: these order non-negative floats as integers, and make -0.0 a zero.
@@ -24,26 +25,30 @@ def _total_segment(
     counts: Pointer,
     WEIGHTED: tl.constexpr,
 ) -> None:
-    segment = tl.program_id(0)
-    end, limit = tl.load(offsets + segment + 1), tl.load(limits + segment)
-    total, within = tl.zeros((_BLOCK,), tl.float64), tl.zeros((_BLOCK,), tl.int64 if WEIGHTED else tl.int32)
-    for first in range(tl.load(offsets + segment), end, _BLOCK):
-        index = first + tl.arange(0, _BLOCK)
-        value = tl.load(values + index, index < end, other=0.0)
-        times = tl.load(weights + index, index < end, other=0) if WEIGHTED else (index < end).to(tl.int32)
-        total += value * times if WEIGHTED else value
-        within += tl.where(value <= limit, times, 0)
-    tl.store(sums + segment, tl.sum(total))
-    tl.store(counts + segment, tl.sum(within.to(tl.int64)))
+    """A segment's programs take its blocks in turn."""
+    segment, part = tl.program_id(0) // _PARTS, tl.program_id(0) % _PARTS
+    start, end = tl.load(offsets + segment) + part * _PART_BLOCK, tl.load(offsets + segment + 1)
+    if start < end:
+        limit, total = tl.load(limits + segment), tl.zeros((_PART_BLOCK,), tl.float64)
+        within = tl.zeros((_PART_BLOCK,), tl.int64 if WEIGHTED else tl.int32)
+        for first in range(start, end, _PARTS * _PART_BLOCK):
+            index = first + tl.arange(0, _PART_BLOCK)
+            value = tl.load(values + index, index < end, other=0.0)
+            times = tl.load(weights + index, index < end, other=0) if WEIGHTED else (index < end).to(tl.int32)
+            total += value * times if WEIGHTED else value
+            within += tl.where(value <= limit, times, 0)
+        tl.store(sums + tl.program_id(0), tl.sum(total))
+        tl.store(counts + tl.program_id(0), tl.sum(within.to(tl.int64)))
 
 
 def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Sums in an order that depends on nothing but the segment's length."""
-    segments, is_weighted = len(offsets) - 1, weights is not None
-    sums, counts = values.new_empty(segments), offsets.new_empty(segments)
+    """Without atomics, so that the sums are the same in every run."""
+    is_weighted = weights is not None
+    sums, counts = offsets.new_zeros(2, limits.numel(), _PARTS.value).unbind()
     inputs = values.contiguous(), offsets.contiguous(), limits.contiguous(), weights if is_weighted else counts
-    launch(_total_segment, segments, *inputs, sums, counts, WEIGHTED=is_weighted, num_warps=_WARPS)
-    return sums, counts
+    sums = sums.view(torch.float64)
+    launch(_total_segment, counts.numel(), *inputs, sums, counts, WEIGHTED=is_weighted, num_warps=2)
+    return sums.sum(dim=1), counts.sum(dim=1)
 
 
 @kernel
