@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks import ours, peers
-from benchmarks.measuring import Call, figure, peak_bytes, print_table, seconds, threads
+from benchmarks.measuring import Call, figure, peak_bytes, print_table, seconds, threads, verdict
 from benchmarks.workloads import Workload, load
 from torchseg_metrics.protocols import PROTOCOLS
 
@@ -54,6 +54,7 @@ def time_limit(name: str, milliseconds: float) -> Side:
 JACCARD = side("torchmetrics IoU, no checks", peers.jaccard)
 CHECKED_JACCARD = side("torchmetrics IoU", partial(peers.jaccard, validate_args=True))
 FASTEST_HD95 = side("MONAI or surface-distance", peers.monai_hd95, peers.surface_distance_hd95)
+HOTCOCO = side("hotcoco's IoU", peers.hotcoco_iou)
 MONAI = side("MONAI", peers.monai_hd95)
 HOG = side("scikit-image hog", peers.skimage_hog)
 VOI = side("scikit-image VOI", peers.skimage_voi)
@@ -83,6 +84,13 @@ EVERYWHERE = [
 ]
 GOALS = {
     "cpu": [
+        *(Goal(our("iou"), name, HOTCOCO, 1.3) for name in ("street", "objects")),
+        *(Goal(our("iou"), name, HOTCOCO, 4) for name in ("uint8", "objects, uint8")),
+        *(Goal(our("suite"), name, HOTCOCO, 1 / 7) for name in ("street", "objects")),
+        *(
+            Goal(our("hd95"), name, side("mikan-rs", peers.mikan_hd95), goal)
+            for name, goal in (("spine", 15), ("lesion", 1))
+        ),
         Goal(our("suite"), "street", CHECKED_JACCARD, 1),
         Goal(our("suite"), "objects", CHECKED_JACCARD, 1),
         Goal(our("block_error"), "street", JACCARD, 2.5),
@@ -156,10 +164,6 @@ GOALS = {
 }
 
 
-def _verdict(met: bool) -> str:
-    return "yes" if met else "**no**"
-
-
 def _goal_row(goal: Goal, device: str) -> list[str]:
     workload, row = load(goal.workload, device), [goal.ours.name, goal.workload, goal.other.name]
     try:
@@ -169,7 +173,7 @@ def _goal_row(goal: Goal, device: str) -> list[str]:
     limits = [call for call in prepared if not callable(call)]
     own, *others = seconds(*filter(callable, prepared)) + limits
     ratio = min(others) / own
-    return [*row, *map(figure, (1000 * own, 1000 * min(others), ratio, goal.ratio)), _verdict(ratio >= goal.ratio)]
+    return [*row, *map(figure, (1000 * own, 1000 * min(others), ratio, goal.ratio)), verdict(ratio >= goal.ratio)]
 
 
 def against_peers(device: str, only: str) -> None:
@@ -188,7 +192,7 @@ def _growth_rows(device: str) -> Iterator[list[str]]:
             calls = [ours.update("suite", workload) for workload in (base, large)]
             times, sizes = seconds(*calls), [peak_bytes(call, device) for call in calls]
             ratios = times[1] / times[0], sizes[1] / sizes[0]
-            yield [name, what, *map(figure, ratios), _verdict(max(ratios) <= 12)]
+            yield [name, what, *map(figure, ratios), verdict(max(ratios) <= 12)]
 
 
 def growth(device: str) -> None:
@@ -205,7 +209,7 @@ def _thread_rows() -> Iterator[list[str]]:
     for key in ("suite", "block_error", "hosur", "iou", "hd95"):
         call = ours.update(key, load("street", "cpu"))
         one, two = seconds(partial(on, 1, call), partial(on, 2, call), budget=1.5)
-        yield [key, *map(figure, (1000 * one, 1000 * two, one / two)), _verdict(one / two >= 1.6)]
+        yield [key, *map(figure, (1000 * one, 1000 * two, one / two)), verdict(one / two >= 1.6)]
 
 
 def two_threads() -> None:

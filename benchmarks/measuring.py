@@ -15,8 +15,6 @@ import torch
 
 Call = Callable[[], object]
 
-_SLOW = 1.0  # seconds
-
 
 def _once(call: Call) -> float:
     start = time.perf_counter()
@@ -26,20 +24,23 @@ def _once(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def seconds(*calls: Call, budget: float = 0.6, rounds: int = 3) -> list[float]:
-    """Each call's median time, after a warm-up. The calls take turns, so drift in the machine hits all alike."""
+def _mean(call: Call, duration: float) -> float:
+    """Not a median, which would hide the formulas that run once in many updates."""
+    times, stop = [], time.perf_counter() + duration
+    while not times or time.perf_counter() < stop:
+        times.append(_once(call))
+    return statistics.fmean(times)
+
+
+def seconds(*calls: Call, budget: float = 0.5, rounds: int = 5) -> list[float]:
+    """Each call's median over some rounds, after a warm-up. The calls take turns, so drift hits all alike."""
     times: list[list[float]] = [[] for _ in calls]
-    # A call that takes seconds is timed once.
-    slow = [(first := _once(call)) > _SLOW and (again := _once(call)) > first / 2 and again for call in calls]
+    for call in calls:
+        _once(call)
     for _ in range(rounds):
-        for call, own, time_if_slow in zip(calls, times, slow, strict=True):
-            if time_if_slow:
-                own.append(time_if_slow)
-                continue
-            stop = time.perf_counter() + budget / rounds
-            own.append(_once(call))
-            while time.perf_counter() < stop:
-                own.append(_once(call))
+        for call, own in zip(calls, times, strict=True):
+            if sum(own) < 2 * budget:  # A slow call is timed less often.
+                own.append(_mean(call, budget / rounds))
     return [statistics.median(own) for own in times]
 
 
@@ -78,6 +79,10 @@ def threads(count: int) -> Iterator[None]:
 def figure(value: float) -> str:
     """Three significant digits, without an exponent."""
     return f"{value:,.0f}" if value >= 99.5 else f"{value:.3g}"
+
+
+def verdict(met: bool) -> str:
+    return "yes" if met else "**no**"
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

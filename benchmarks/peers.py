@@ -226,3 +226,11 @@ def hotcoco_iou(workload: Workload) -> Call:
     evaluator = SemanticEval(workload.classes, ignore_index=workload.options.get("ignore_index"))
     preds, target = (side.cpu().numpy() for side in workload.tensors)
     return partial(evaluator.update, target, preds)
+
+
+def mikan_hd95(workload: Workload) -> Call:
+    import mikan
+
+    preds, target = (side[0].byte().cpu().numpy() for side in workload.tensors)
+    labels = [label for label in _scored_classes(workload) if (preds == label).any() and (target == label).any()]
+    return lambda: mikan.ArrayEvaluator(target, preds, workload.options["spacing"]).labels(labels).metrics("hd95")

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks import masks, ours
-from benchmarks.measuring import figure, print_table, seconds
+from benchmarks.measuring import figure, print_table, seconds, verdict
 from benchmarks.workloads import Workload, load
 
 _STEPS = 30
@@ -132,14 +132,21 @@ def _command_line_row(pairs: int, device: str) -> list[str]:
         update = ours.update("suite", Workload(six.preds.byte(), six.target.byte(), six.options).to(device))
         decoding, scoring = seconds(lambda: list(pool.map(decode, files)), update, rounds=1)
         options = "--num-classes", 19, "--ignore-index", 255, "--device", device
+        _write_street(folder / "few", 6)  # to compile the kernels
+        _python("-c", _RUN, "classes", folder / "few/pred", folder / "few/target", *options)
         start = time.perf_counter()
         output = _python("-c", _RUN, "classes", folder / "pred", folder / "target", *options)
         total, scoring = time.perf_counter() - start, scoring * pairs / 6
     kilobytes = float(output.split()[-1])
-    return [str(pairs), *map(figure, (decoding, scoring, total, 2 * decoding + scoring, kilobytes / 1024))]
+    imports = [
+        seconds(partial(_python, "-c", f"import {name}, os; os._exit(0)"))[0] for name in ("torch", "torchmetrics")
+    ]
+    ratio = (total - imports[0]) / (decoding + scoring)
+    return [*map(figure, (decoding, scoring, *imports, total, kilobytes / 1024, ratio)), verdict(ratio <= 1.3)]
 
 
 def command_line(device: str) -> None:
     """``torchseg-metrics classes`` on street pairs, from the start of the process to its end."""
-    header = ["Pairs", "Decoding, s", "Suite, s", "Command, s", "Twice decoding plus suite, s", "Peak, MB"]
-    print_table("The command line", header, (_command_line_row(pairs, device) for pairs in (50, _PAIRS)))
+    header = ["Decoding, s", "Suite, s", "`import torch`, s", "`import torchmetrics`, s", "Command, s", "Peak, MB"]
+    header += ["Command less `import torch`, over decoding plus suite", "At most 1.3"]
+    print_table(f"The command line on {_PAIRS} pairs", header, [_command_line_row(_PAIRS, device)])

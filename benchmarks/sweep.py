@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from benchmarks import ours, peers
 from benchmarks.measuring import figure, peak_bytes, print_table, seconds
 from benchmarks.workloads import load
 
 _MEGABYTE = 2**20
-_quickly = partial(seconds, budget=0.1, rounds=1)
+_OURS_ALONE = {"objects", "resize", "target_map"}
+_quickly = partial(seconds, budget=0.03, rounds=1)
 
 
 def _measure_rows(name: str, device: str) -> Iterator[list[str]]:
@@ -31,8 +30,12 @@ def measures(names: Sequence[str], device: str) -> None:
 def _suite_row(name: str, device: str) -> list[str]:
     workload = load(name, device)
     calls = [peers.read_inputs(workload), ours.update("suite", workload), ours.forward("suite", workload)]
-    has_peer = workload.has_classes and not isinstance(workload.target, list)
-    times = seconds(*calls, *([peers.jaccard(workload, validate_args=True)] if has_peer else []), budget=0.3)
+    has_peer = (
+        name != "soft"
+        and workload.has_classes
+        and not (isinstance(workload.target, list) or workload.options.keys() & _OURS_ALONE)
+    )
+    times = seconds(*calls, *([peers.jaccard(workload)] if has_peer else []), budget=0.2, rounds=2)
     sizes = peak_bytes(calls[1], device) / _MEGABYTE, 32 + 4 * workload.label_bytes / _MEGABYTE
     return [name, *(figure(1000 * time) for time in times), *[""] * (not has_peer), *map(figure, sizes)]
 
@@ -44,35 +47,8 @@ def suites(names: Sequence[str], device: str) -> None:
         "Read once, ms",
         "`update`, ms",
         "`forward`, ms",
-        "torchmetrics IoU, ms",
+        "torchmetrics IoU, no checks, ms",
         "Peak, MB",
         "Limit, MB",
     ]
     print_table("The suite", header, (_suite_row(name, device) for name in names))
-
-
-class _Operators(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.primitives = self.others = 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):  # noqa: ANN001, ANN204
-        is_primitive = operator.namespace == "torchseg_metrics"
-        self.primitives += is_primitive
-        self.others += not is_primitive and not operator.is_view
-        return operator(*args, **(kwargs or {}))
-
-
-def _operator_rows() -> Iterator[list[str]]:
-    workload = load("street", "cpu").to("meta")
-    for key in ("suite", "block_error", "hosur", "iou", "hd95"):
-        call = ours.update(key, workload)
-        call()
-        with _Operators() as counted:
-            call()
-        yield [key, str(counted.primitives), str(counted.others)]
-
-
-def operators() -> None:
-    """What one update on street asks of a device that it may not wait for."""
-    print_table("Operators", ["`update()`", "Primitives", "Other operators, views aside"], _operator_rows())

@@ -160,6 +160,7 @@ UNUSUAL: dict[str, Callable[[int], Workload]] = {
     "odd size": lambda scale: _changed(_street(scale), lambda x: x[:, 7:1004, 11:1944].contiguous()),
     "uint8": lambda scale: _changed(_street(scale), Tensor.byte),
     "uint8 noise": lambda scale: _changed(replace(_street(scale), preds=EARLY["noise"](_street(scale))), Tensor.byte),
+    "objects, uint8": lambda scale: _changed(_objects(scale), Tensor.byte),
     "bool": lambda scale: _changed(_objects(scale), Tensor.bool),
     "channels-last bfloat16": lambda scale: _logits(scale, torch.bfloat16, torch.channels_last),
     "mixed sizes": _mixed_sizes,
@@ -170,6 +171,8 @@ UNUSUAL: dict[str, Callable[[int], Workload]] = {
     "512x512x300": _volume,
 }
 NAMES = [*USUAL, *(f"{base}: {early}" for base in BASES for early in EARLY), *UNUSUAL]
+SWEPT = ["street", "many", "spine", "small 1", "instances", "soft", "mixed sizes"]
+"""Every measure is timed on these, unless others are asked for."""
 
 
 @lru_cache(maxsize=2)

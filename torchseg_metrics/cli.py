@@ -439,5 +439,6 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A class's name may be outside the terminal's encoding.
     # tifffile complains of GDAL's usual value for floats, which is read here without its help.
     logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in record.getMessage())
+    gc.set_threshold(50_000)  # Importing torch and torchmetrics would otherwise collect hundreds of times, in vain.
     atexit.register(gc.freeze)  # Collecting torch's modules would add most of a second to the exit.
     app(prog_name="torchseg-metrics")

@@ -15,6 +15,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime import JITFunction
 
 from tests.triton.harness import launcher_of, moved
+from torchseg_metrics import backend
 from torchseg_metrics._kernels.cuda import launch
 
 FOLDER = Path(os.environ.get("TORCHSEG_METRICS_PTXSIM", Path(__file__).parents[3] / "shared" / "tools" / "ptxsim"))
@@ -61,3 +62,28 @@ def record_launches(case, shape):
     with simulated(execute=False), patch.object(JITFunction, "run", record), _RefuseHostData():
         launcher_of(case.function_name)(*arguments)
     return launches
+
+
+class _CountOperators(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if operator.namespace == "torchseg_metrics":
+            with self:
+                return launcher_of(operator.__name__.partition(".")[0])(*args)
+        result = operator(*args, **(kwargs or {}))
+        is_cast = operator.__name__.startswith("to.") and result is not args[0]
+        self.count += is_cast or not operator.is_view
+        return result
+
+
+def operators_of_an_update(update, steps=32):
+    """On meta tensors: launches and torch's operators, with allocations and without views, averaged over updates."""
+    with simulated(execute=False) as simulator, backend("triton"):
+        for _ in range(2):
+            update()
+        simulator.launches.clear()
+        with _CountOperators() as operators:
+            for _ in range(steps):
+                update()
+    return (operators.count + len(simulator.launches)) / steps

@@ -6,8 +6,8 @@ import torch
 pytest.importorskip("triton")
 
 from tests.triton.harness import all_cases, assert_equal, moved
-from tests.triton.simulator import record_launches
-from torchseg_metrics import _kernels
+from tests.triton.simulator import operators_of_an_update, record_launches
+from torchseg_metrics import SegmentationSuite, _kernels
 
 CASES = {case.name: case for case in all_cases()}
 
@@ -90,3 +90,9 @@ def test_the_last_image_of_a_batch_past_2_to_the_31_pixels(name):
     if isinstance(actual, tuple):
         expected, actual = expected[1], actual[1]
     assert_equal(actual[-1:], expected)
+
+
+def test_an_update_of_the_suite_asks_little_of_the_host():
+    suite = SegmentationSuite(num_classes=19, ignore_index=255).to("meta")
+    labels = torch.empty(2, 1024, 2048, dtype=torch.int64, device="meta")
+    assert 40 < operators_of_an_update(lambda: suite.update(labels, labels)) <= 150

@@ -14,10 +14,13 @@ from torchseg_metrics._kernels.numbers import repeated, wide_float, widen
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+_SEQUENCES = list, tuple
 
 
 def _as_key(value: Any) -> Any:
-    if isinstance(value, list | tuple):
+    if type(value) is str:
+        return value
+    if isinstance(value, _SEQUENCES):
         return tuple(map(_as_key, value))
     return (type(value), value) if type(value).__hash__ is not None else id(value)
 
@@ -32,10 +35,11 @@ def shared(
 
     @wraps(compute)
     def once(batch: "Batch", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        key = (compute, _as_key(args), _as_key(sorted(kwargs.items()))) if args or kwargs else compute
+        key = compute, tuple(map(_as_key, args)), _as_key(sorted(kwargs.items())) if kwargs else None
         if key not in batch.memo:
             # The arguments stay alive, since some are known by their ids.
             batch.memo[key] = compute(batch, *args, **kwargs), args, kwargs
+            batch._large += [key] * getattr(batch.memo[key][0], "is_large", False)
         return batch.memo[key][0]
 
     return once
@@ -108,6 +112,7 @@ class Batch:
         self.labels, self._spacing, self._channels, self._scores = config.labels, spacing, channels, scores
         self.may_be_padded = is_joined or config.has_void
         self.memo: dict[Hashable, Any] = {}
+        self._large: list[Hashable] = []
 
     @property
     def maps(self) -> tuple[Tensor, Tensor]:
@@ -141,7 +146,8 @@ class Batch:
 
     def forget_large(self) -> None:
         """Drop the shared results that say `is_large`, so that those of two families never add up."""
-        self.memo = {key: entry for key, entry in self.memo.items() if not getattr(entry[0], "is_large", False)}
+        while self._large:
+            self.memo.pop(self._large.pop(), None)
 
     @property
     def classes(self) -> int:

@@ -22,7 +22,7 @@ class Readings(Batch):
 
     def __init__(self, config: Config, device: torch.device, pairs: int, answers: Mapping[Request, Tensor]) -> None:
         self.config, self.device, self.pairs, self.labels = config, device, pairs, config.labels
-        self.memo, self._answers = {}, answers
+        self.memo, self._large, self._answers = {}, [], answers
 
     def __getattr__(self, name: str) -> Any:
         raise NeedsPixelsError(name)

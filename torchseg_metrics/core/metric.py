@@ -196,10 +196,8 @@ class SegmentationMetric(TallyState):
     @property
     def _is_customised(self) -> bool:
         """Whether a subclass has a say in the result, so that no shortcut may pass its methods by."""
-        return any(
-            getattr(type(self), name) is not getattr(SegmentationMetric, name)
-            for name in ("update", "compute", "forward")
-        )
+        own, base = type(self), SegmentationMetric
+        return own.update is not base.update or own.compute is not base.compute or own.forward is not base.forward
 
     @property
     def has_class_axis(self) -> bool:

@@ -16,7 +16,7 @@ MIN_IMAGES = 6
 """Below this, no interval holds its level, and no paired test can reach 5%."""
 _ENOUGH_IMAGES = 50  # for the percentile bootstrap
 _UNSEEN_MISSES = 2  # at a level of 95%
-_NUMBERS_AT_ONCE = 2**21
+_NUMBERS_AT_ONCE = 2**22
 
 
 def mean_of_ratios(numerators: Tensor, denominators: Tensor) -> Tensor:
@@ -96,8 +96,8 @@ class _Bootstrap:
             )
             self.pulls = pulls - pulls.mean(dim=0)
 
-    def add(self, times: Tensor) -> None:
-        self.values.append(self.series.reduction(_weighted_sums(times, self.tallies)).double())
+    def add(self, times: Tensor, sums: Tensor) -> None:
+        self.values.append(self.series.reduction(sums.view(len(times), *self.tallies.shape[1:])).double())
         if self.is_small.any():
             count, shift, squares = len(self.pulls), times @ self.pulls, self.pulls.square()
             # A resample of equal images has no spread, so each borrows a little of the whole sample's.
@@ -116,6 +116,24 @@ class _Bootstrap:
         return torch.stack([low, high]).clamp(*self.series.bounds).where(self.defined >= MIN_IMAGES, math.nan)
 
 
+def _distinct_columns(tables: Sequence[Tensor]) -> tuple[Tensor, list[list[int]]]:
+    """Those of (n, any) tables, each once, and where each table's are. Measures share denominators and notes."""
+    probe = torch.rand(len(tables[0]), generator=torch.Generator().manual_seed(0), dtype=torch.float64, device="cpu")
+    columns: list[Tensor] = []
+    by_mark: dict[float, int] = {}
+    places: list[list[int]] = []
+    for table in tables:
+        places.append([])
+        by_column = table.T.contiguous()
+        for column, mark in zip(by_column, (by_column @ probe).tolist(), strict=True):
+            place = by_mark.setdefault(mark, len(columns))
+            if place == len(columns) or not torch.equal(columns[place], column):
+                place = len(columns)
+                columns.append(column.clone())
+            places[-1].append(place)
+    return torch.stack(columns).T, places
+
+
 def intervals(series: Sequence[Series], level: float, resamples: int, seed: int) -> list[Tensor]:
     """The (2, ...) ends of each series' interval, all from the same draws of images.
 
@@ -126,9 +144,11 @@ def intervals(series: Sequence[Series], level: float, resamples: int, seed: int)
     bootstraps = list(map(_Bootstrap, series))
     for count in {len(each.tallies) for each in bootstraps}:
         own = [each for each in bootstraps if len(each.tallies) == count]
-        for times in _times_drawn(count, resamples, seed, max(each.tallies.shape[1:].numel() for each in own)):
-            for each in own:
-                each.add(times)
+        columns, places = _distinct_columns([each.tallies.flatten(1) for each in own])
+        for times in _times_drawn(count, resamples, seed, columns.shape[1]):
+            sums = times @ columns
+            for each, its_places in zip(own, places, strict=True):
+                each.add(times, sums[:, its_places])
     return [each.interval(level) for each in bootstraps]
 
 

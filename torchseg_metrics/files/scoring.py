@@ -29,6 +29,7 @@ from torchseg_metrics.protocols import PROTOCOLS
 
 _RELATIVE = " (relative)"
 """Ends the name of a member that gives a measure's `Report.relative`."""
+_CACHED_PIXELS = 2**22  # A thread's share of a larger batch would leave the CPU's cache.
 _INPUTS_OF_ONE_KEY = "groups", "include_background"
 
 
@@ -48,6 +49,9 @@ class Scoring:
 
     def run(self, source: Source, survey: Survey, show: Callable[[int], None]) -> SegmentationSuite:
         batch: list[Sample] = []
+        most_pixels = (
+            min(PIXEL_BUDGET, _CACHED_PIXELS * torch.get_num_threads()) if self.device.type == "cpu" else PIXEL_BUDGET
+        )
         with closing(source.samples()) as samples:
             for done, sample in enumerate(samples, 1):
                 if done == 1:
@@ -55,7 +59,7 @@ class Scoring:
                 survey.add(sample)
                 batch.append(sample)
                 pixels = sum(math.prod(each.shape) for each in batch)
-                if len(batch) == self.batch_size or done == len(source.pairs) or pixels >= PIXEL_BUDGET:
+                if len(batch) == self.batch_size or done == len(source.pairs) or pixels >= most_pixels:
                     self._update(suite, batch)
                     batch = []
                 show(done)

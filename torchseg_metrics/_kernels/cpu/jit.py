@@ -69,9 +69,8 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
 
 def in_parallel(task: Callable[[Item], Result], items: Sequence[Item], pixels: int) -> list[Result]:
     """``task`` of each item, on this thread and as many others as the job deserves."""
-    threads = min(thread_count(pixels), len(items))
-    if threads <= 1:
-        return [task(item) for item in items]
+    if pixels < 2 * _PIXELS_PER_THREAD or (threads := min(thread_count(pixels), len(items))) <= 1:
+        return list(map(task, items))
     results: list[Any] = [None] * len(items)
     waiting = enumerate(items)
 

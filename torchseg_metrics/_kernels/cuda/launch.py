@@ -16,6 +16,7 @@ Pointer: TypeAlias = tl.tensor
 Float64Bits: TypeAlias = tl.int64
 
 _ARGUMENT_TYPES = (Pointer, tl.int32, tl.int64, tl.constexpr)
+_NUMBERS = frozenset((int, float, bool))
 _compiled: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}  # Each with its constexpr arguments.
 
 
@@ -42,10 +43,10 @@ def launch(entry: Any, grid: int | tuple[int, int], first: Tensor, *arguments: A
 
     The first axis of ``grid`` may reach 2^31 - 1, the second only 65,535. ``tl.constexpr`` arguments go by name.
     """
-    sent = [_bits(value) if isinstance(value, float) else value for value in arguments]
+    sent = [_bits(value) if type(value) is float else value for value in arguments]
     whole_grid = (*grid, 1) if isinstance(grid, tuple) else (grid, 1, 1)
     with torch.cuda.device(first.get_device()):  # -1 away from CUDA, which selects nothing
-        dtypes = [value.dtype for value in arguments if isinstance(value, Tensor)]
+        dtypes = [value.dtype for value in arguments if type(value) not in _NUMBERS]
         key = (entry.fn, first.device, first.dtype, *dtypes, *options.items())
         if known := _compiled.get(key):
             # Triton's own look-up takes longer than most of these kernels run.
