@@ -1,6 +1,7 @@
 """``python -m benchmarks [SECTION ...] [--device cuda] [--threads N] [--avx2] [--only PATTERN]``"""
 
 import argparse
+import gc
 import os
 import platform
 import re
@@ -35,7 +36,7 @@ AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
-    "OPENCV_CPU_DISABLE": "AVX512_SKX",
+    "OPENCV_CPU_DISABLE": "AVX512-SKX",
 }
 THREADS = "OMP_NUM_THREADS", "RAYON_NUM_THREADS"
 
@@ -67,6 +68,7 @@ def run_here(sections: list[str], device: str, only: str) -> None:
         "release": release.against_release,
         "simulated": simulated.counts,
     }
+    gc.freeze()  # Each measurement of memory collects first.
     for section in sections:
         calls[section]()
 
@@ -74,7 +76,7 @@ def run_here(sections: list[str], device: str, only: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
-        description="By default every section on one thread, without AVX-512; then the goals with it, and on two threads.",
+        description="By default all on one thread, without AVX-512; then the goals with it, and on two threads.",
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])

@@ -38,12 +38,12 @@ def host():
     import ptxsim
     torch.Tensor.new_empty = torch.Tensor.new_zeros  # No kernel will fill them, and some serve as indices.
     simulation = ptxsim.simulate(90, execute=False)
-    launches = simulation.__enter__().launches
+    simulator = simulation.__enter__()
+    simulator._launch = lambda *_: None
     # Small maps keep the CPU's own work out of it, but HOSUR is to sample them as it does large ones.
     sampled = {"per_key": {"hosur": {"scale": 2}}} if hasattr(SegmentationSuite, "from_protocol") else {}
     suite, inputs = SegmentationSuite(num_classes=19, ignore_index=255, **sampled), torch.randint(19, (2, 2, 32, 32))
     def call(simulation=simulation):
-        launches.clear()
         with backend("triton"):
             for _ in range(128):
                 suite.update(*inputs)

@@ -8,6 +8,7 @@ from benchmarks.measuring import figure, peak_bytes, print_table, seconds
 from benchmarks.workloads import load
 
 _MEGABYTE = 2**20
+_SLOW = 0.3  # seconds, beside which an interface's own cost would not show
 _OURS_ALONE = {"objects", "resize", "target_map"}
 _quickly = partial(seconds, budget=0.03, rounds=1)
 
@@ -16,7 +17,11 @@ def _measure_rows(name: str, device: str) -> Iterator[list[str]]:
     workload = load(name, device)
     for key in ours.keys(workload):
         calls = [interface(key, workload) for interface in (ours.update, ours.forward, ours.function)]
-        times = _quickly(*calls)
+        times = _quickly(calls[0])
+        if times[0] > _SLOW:
+            yield [key, figure(1000 * times[0]), "", "", ""]
+            continue
+        times += _quickly(*calls[1:])
         yield [key, *(figure(1000 * time) for time in times), figure(peak_bytes(calls[0], device) / _MEGABYTE)]
 
 

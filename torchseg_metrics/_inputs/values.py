@@ -136,8 +136,9 @@ def label_maps(
 
     if config.label_count is None:
         if given.is_floating_point() and config.validate_args:
-            unreadable = (preds == config.unreadable)[:, None] & _counted(target, config)
-            log.report(fault, unreadable.any()[None].long(), find)
+            unreadable = (preds == config.unreadable)[:, None]
+            unreadable = unreadable if config.void is None else unreadable & _counted(target, config)
+            log.report(fault, unreadable.view(torch.uint8).max()[None].long(), find)  # any() takes ten times as long
         dtype = id_dtype(preds, target, config.ignored)
         preds, target = (_one_void(ids.to(dtype), config) for ids in (preds, target))
         return preds[:, None].expand_as(target).contiguous(), target.contiguous()

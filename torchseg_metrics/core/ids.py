@@ -64,6 +64,11 @@ def unpack(packed: Sequence[Tensor]) -> list[Id | None]:
     return ids
 
 
+def names(packed: Sequence[Tensor]) -> list[Id]:
+    """The same, with its place for an image that has no id."""
+    return [place if name is None else name for place, name in enumerate(unpack(packed))]
+
+
 def _scrambled(numbers: Tensor) -> Tensor:
     """Odd int32 numbers with no pattern among them."""
     for _ in range(2):

@@ -262,35 +262,35 @@ class SegmentationMetric(TallyState):
         return self.measure.result((self._member.class_values if by_class else self._member.value)(totals))
 
     @contextmanager
-    def _all_ranks(self) -> Iterator[Tensor]:
-        """The state of all ranks, which is refused if it has bad values. Gives its total."""
+    def _all_ranks(self) -> Iterator[Callable[[], Tensor]]:
+        """The state of all ranks, which is refused if it has bad values. Gives a call for its total."""
         self._settle()
         with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self._to_sync):
             if self._is_one_batch:
-                yield self._total().masked_fill(self._faults.any(), math.nan)
+                yield lambda: self._total().masked_fill(self._faults.any(), math.nan)
                 return
             if paths.is_card(self.device):
                 paths.settle()
             if not self._faults.is_meta:
                 raise_counted(self._faults.tolist(), self.config)
-            yield self._total()
+            yield self._total
 
     def compute(self) -> Tensor:
         """The value over every batch since the last `reset()`, on all ranks; NaN if it is undefined."""
         with self._all_ranks() as total:
-            return self._value(total)
+            return self._value(total())
 
     def compute_per_class(self) -> Tensor:
         """The (C,) values of the classes, whatever `average` is."""
         with self._all_ranks() as total:
-            return self._member.class_values(total).float()
+            return self._member.class_values(total()).float()
 
     def empty_counts(self) -> dict[str, Tensor]:
         """How often each class was "missed" or "invented", and so got the worst score: int64 ([C])."""
         if "missed" not in self.measure.notes:
             raise ValueError(f"{type(self).__name__} has no worst score for missed or invented classes to count.")
         with self._all_ranks() as total:
-            rows = self._member.rows(total.long())
+            rows = self._member.rows(total().long())
         return {name: rows[name] if self.has_class_axis else rows[name][0] for name in ("missed", "invented")}
 
     def _kept(self) -> Samples:
@@ -302,9 +302,8 @@ class SegmentationMetric(TallyState):
                     "The state holds batches from a metric without keep_samples=True, so it lacks their images."
                 )
             ids, scores, tallies = self._samples()
-        names: list[Id | None] = [place if name is None else name for place, name in enumerate(ids)]
         return Samples(
-            names, scores.cpu(), tallies.cpu() if tallies.shape[2] else tallies.new_zeros(0, len(self._sums), 1).cpu()
+            ids, scores.cpu(), tallies.cpu() if tallies.shape[2] else tallies.new_zeros(0, len(self._sums), 1).cpu()
         )
 
     def samples(self) -> dict[str, Any]:
@@ -314,7 +313,7 @@ class SegmentationMetric(TallyState):
         """
         ids, scores, tallies = self._kept()
         by_class = self.average == "none" and self.has_class_axis
-        return {"id": ids, self.key: self._value(tallies) if by_class else scores.float()}
+        return {"id": image_ids.names(ids), self.key: self._value(tallies) if by_class else scores.float()}
 
     def sample_rows(self) -> dict[str, Tensor]:
         """Each image's tally by name, along a first axis. `measure.value` turns any sum of them into a value."""
@@ -331,10 +330,12 @@ class SegmentationMetric(TallyState):
         """The ids and scores of the `k` worst images, worst first. Undefined scores are left out."""
         ids, scores, _ = self._kept()
         ranked = [
-            (name, score) for name, score in zip(ids, scores.float().tolist(), strict=True) if not math.isnan(score)
+            (name, score)
+            for name, score in zip(image_ids.names(ids), scores.float().tolist(), strict=True)
+            if not math.isnan(score)
         ]
         ranked.sort(key=lambda entry: entry[1], reverse=not self.measure.higher_is_better)
-        return ranked[: whole_number("k", k, least=0)]  # type: ignore[return-value]
+        return ranked[: whole_number("k", k, least=0)]
 
     def _computed_for(self, totals: Tensor) -> Tensor:
         """A subclass's `compute` for each of several totals."""

@@ -27,7 +27,8 @@ _COMMITTING = RLock()
 class Samples(NamedTuple):
     """The kept images."""
 
-    ids: list[image_ids.Id | None]
+    ids: list[Tensor]
+    """Packed."""
     scores: Tensor
     tallies: Tensor
 
@@ -289,7 +290,7 @@ class TallyState(Metric):
     def _samples(self) -> Samples:
         with _COMMITTING:
             rows, ids = self._all_rows(), self._kept_ids
-        return Samples(image_ids.unpack(ids), rows[:, 0], rows[:, 1:].unflatten(1, self._sums.shape))
+        return Samples(ids, rows[:, 0], rows[:, 1:].unflatten(1, self._sums.shape))
 
     def _total(self) -> Tensor:
         """The (lines, K) tally of everything since the last reset."""

@@ -17,6 +17,8 @@ MIN_IMAGES = 6
 _ENOUGH_IMAGES = 50  # for the percentile bootstrap
 _UNSEEN_MISSES = 2  # at a level of 95%
 _NUMBERS_AT_ONCE = 2**22
+_CACHED_DRAWS = 2**16
+_CACHED_ROWS = 2**10
 
 
 def mean_of_ratios(numerators: Tensor, denominators: Tensor) -> Tensor:
@@ -30,13 +32,19 @@ def mean_of_ratios(numerators: Tensor, denominators: Tensor) -> Tensor:
 
 
 def _times_drawn(count: int, resamples: int, seed: int, width: int) -> Iterator[Tensor]:
-    """How often each of `count` rows of `width` numbers is in each resample, for some resamples at a time."""
+    """How often each of `count` rows of `width` numbers is in each resample, for some resamples at a time.
+
+    Each part overwrites the last.
+    """
     resamples, step = whole_number("resamples", resamples, least=1), max(1, _NUMBERS_AT_ONCE // max(count, width, 1))
     generator = torch.Generator().manual_seed(seed)
+    times = torch.empty(min(step, resamples), count, dtype=torch.float64, device="cpu")
+    draws = torch.empty(max(1, _CACHED_DRAWS // max(count, 1)), count, dtype=torch.int64, device="cpu")
     for start in range(0, resamples, step):
-        draws = torch.randint(max(count, 1), (min(step, resamples - start), count), generator=generator, device="cpu")
-        times = torch.zeros(draws.shape, dtype=torch.float64, device="cpu")
-        yield times.scatter_add_(1, draws, times.new_ones(()).expand(draws.shape))
+        for part in times[: resamples - start].split(len(draws)):
+            own = draws[: len(part)].random_(max(count, 1), generator=generator)
+            part.zero_().scatter_add_(1, own, part.new_ones(()).expand(own.shape))
+        yield times[: resamples - start]
 
 
 def _weighted_sums(weights: Tensor, rows: Tensor) -> Tensor:
@@ -124,7 +132,7 @@ def _distinct_columns(tables: Sequence[Tensor]) -> tuple[Tensor, list[list[int]]
     places: list[list[int]] = []
     for table in tables:
         places.append([])
-        by_column = table.T.contiguous()
+        by_column = torch.cat([rows.T for rows in table.split(_CACHED_ROWS)], dim=1)
         for column, mark in zip(by_column, (by_column @ probe).tolist(), strict=True):
             place = by_mark.setdefault(mark, len(columns))
             if place == len(columns) or not torch.equal(columns[place], column):

@@ -35,7 +35,7 @@ def _gaps(colours: np.ndarray, others: Any) -> np.ndarray:
 @cache
 def _distinct() -> np.ndarray:
     """Each as far as can be from those before it, and none near a grey or an error's colour."""
-    shades = product(np.arange(48) / 48, (0.3, 0.5, 0.7, 0.9), (0.5, 0.65, 0.8, 0.92))
+    shades = product(np.arange(48) / 48, (0.3, 0.45, 0.6, 0.75), (0.45, 0.6, 0.72, 0.84))
     colours = (255 * np.array([colorsys.hsv_to_rgb(*shade) for shade in shades])).round()
     room = _gaps(
         colours, np.concatenate([np.linspace(*ramp, 8) for ramp in (MISS, FALSE_ALARM, CONFUSION, (DARK, WHITE))])

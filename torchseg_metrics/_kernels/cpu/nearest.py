@@ -145,7 +145,17 @@ def _transform_plane(queries: np.ndarray, z: int, box: Box, steps: Steps, sweep:
             transform_line(heights, top, bottom, steps[1], rows, signed(0), sweep.sites, found)
             for y in range(len(rows)):
                 sweep.plane[np.uint64(rows[y] * columns + x)] = found[y]
-    first = signed(0)
+    first = len(queries) if right - left < _WIDE else 0
+    for query in range(first):  # Short rows, as in a volume of few slices, are quicker to scan.
+        y, x = _split(queries[query] - origin, columns)
+        best = filled(np.inf, sweep.plane, _NARROW)
+        for site in range(left, right + 1, _NARROW):
+            across = counting(site - x, sweep.plane, _NARROW)
+            gaps = across * steps[2]
+            best = min(
+                best, where(across > right - x, np.inf, load(sweep.plane, y * columns + site, _NARROW) + gaps * gaps)
+            )
+        squares[query] = least(best)
     while first < len(queries):
         row = _split(queries[first] - origin, columns)[0] * columns
         stop = _first_from(queries, first, origin + row + columns)

@@ -1,7 +1,6 @@
 """Reductions over segments of distances."""
 
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 import torch
@@ -62,8 +61,10 @@ def weighted_quantiles(values: Tensor, offsets: Tensor, needed: Tensor, weights:
 
 
 def order_statistics(values: Tensor, offsets: Tensor, ranks: Tensor) -> Tensor:
-    everything, wanted, found = values.numpy(), ranks.tolist(), np.zeros((len(ranks), 2))
-    spans = [(index, start, end) for index, (start, end) in enumerate(pairwise(offsets.tolist())) if end > start]
+    everything, wanted, found = values.numpy(), ranks.numpy(), np.zeros((ranks.numel(), 2))
+    ends = offsets.numpy()
+    used = (ends[1:] > ends[:-1]).nonzero()[0]
+    spans = list(zip(used.tolist(), ends[used].tolist(), ends[used + 1].tolist(), strict=True))
 
     def select(span: tuple[int, int, int]) -> None:
         index, start, end = span

@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _WORD, _INT32, _BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
-_AHEAD = 4096  # bytes
+_AHEAD = 2**14  # bytes
 
 
 class _Vector(types.Type):
@@ -141,8 +141,11 @@ def prefetch(typing_context: Any, array: Any, start: Any) -> Any:
         first = builder.bitcast(_address(context, builder, signature, args)[0], cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
         fetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        for line in range(context.get_abi_sizeof(context.get_data_type(array.dtype))):
-            builder.call(fetch, [builder.gep(first, [_INT32(_AHEAD + 64 * line)]), _INT32(0), _INT32(3), _INT32(1)])
+        lines = context.get_abi_sizeof(context.get_data_type(array.dtype))
+        # Wide labels are read once, and must not push the narrow ones that are made of them out of the cache.
+        locality = _INT32(0 if lines == 8 else 3)
+        for line in range(lines):
+            builder.call(fetch, [builder.gep(first, [_INT32(_AHEAD + 64 * line)]), _INT32(0), locality, _INT32(1)])
 
     return types.none(array, start), build
 
