@@ -12,8 +12,9 @@ from torch import Tensor
 
 from torchseg_metrics._inputs import Fault, Images, Spacing
 from torchseg_metrics._inputs.spacing import stack_rows
-from torchseg_metrics.core.scorer import SCORERS, Outcome, Scorer
-from torchseg_metrics.core.state import check_fit
+from torchseg_metrics.core.commit import check_fit
+from torchseg_metrics.core.passes import Outcome
+from torchseg_metrics.core.scorer import SCORERS, Scorer
 
 
 def _detached(images: Any) -> list[Tensor]:

@@ -27,13 +27,15 @@ from torchseg_metrics._inputs.faults import raise_counted
 from torchseg_metrics._inputs.shapes import from_arrays
 from torchseg_metrics._kernels import paths
 from torchseg_metrics.core import ids as image_ids
+from torchseg_metrics.core.commit import check_fit, commit, commit_later
 from torchseg_metrics.core.compiled import are_plain, score_in_graph
 from torchseg_metrics.core.identity import changed_settings, digest, is_built_in
 from torchseg_metrics.core.ids import Id, Ids
 from torchseg_metrics.core.measure import Measure
-from torchseg_metrics.core.scorer import Outcome, Scorer
+from torchseg_metrics.core.passes import Outcome
+from torchseg_metrics.core.scorer import Scorer
 from torchseg_metrics.core.signatures import documented
-from torchseg_metrics.core.state import Samples, TallyState, check_fit, commit, commit_later
+from torchseg_metrics.core.state import Samples, TallyState
 from torchseg_metrics.core.statistics import Series, intervals
 from torchseg_metrics.core.tallies import Member
 

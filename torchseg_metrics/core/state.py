@@ -1,11 +1,7 @@
 """A metric state that survives precision casts, inference mode, empty ranks, CUDA graphs and compilation."""
 
-import operator
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from threading import RLock
 from typing import Any, NamedTuple
 
 import torch
@@ -15,13 +11,12 @@ from torchmetrics.utilities.distributed import gather_all_tensors
 
 from torchseg_metrics._inputs import Fault
 from torchseg_metrics._kernels.numbers import wide_float
-from torchseg_metrics._kernels.paths import is_capturing
 from torchseg_metrics.core import ids as image_ids
-from torchseg_metrics.core.backlog import Backlog, additions
-from torchseg_metrics.core.scorer import Outcome, Scorer, Unscored
+from torchseg_metrics.core.backlog import Backlog
+from torchseg_metrics.core.commit import COMMITTING, check_fit, commit, leave_backlog, outside_graph, settle
+from torchseg_metrics.core.passes import Outcome
 
 _KEPT = "_kept_rows", "_kept_ids", "_kept_targets"
-_COMMITTING = RLock()
 
 
 class Samples(NamedTuple):
@@ -45,87 +40,6 @@ def appended(parts: list[Tensor], part: Tensor) -> list[Tensor]:
     return [*parts, part]
 
 
-def check_fit(device: torch.device, columns: int, sums: Tensor) -> None:
-    """Raise unless a batch's tally can be added to a state's sums."""
-    if device != sums.device:
-        raise ValueError(
-            f"The batch is on {device} but the metric is on {sums.device}. Call "
-            f".to('{device}') on it, or make it an attribute of the model so that it moves along."
-        )
-    if sums.shape[1] not in (0, columns):
-        raise ValueError(f"This batch has {columns} channels, but earlier ones had {sums.shape[1]}.")
-
-
-def _check_unsynced(states: Sequence["TallyState"]) -> None:
-    if any(state._is_synced for state in states):
-        raise RuntimeError("The metric is synced across processes; call unsync() before updating it.")
-
-
-def _all_at_once(changes: Sequence[Callable[[], Any]]) -> None:
-    """Calls of built-in functions. Python handles signals only between its own instructions."""
-    deque(map(operator.call, changes), maxlen=0)
-
-
-def _open_backlog(states: Sequence["TallyState"], scorer: Scorer, update: Unscored) -> Backlog | None:
-    backlog = states[0]._backlog
-    fits = backlog is not None and backlog.takes(scorer, update) and all(each._backlog is backlog for each in states)
-    return backlog if fits else None
-
-
-def commit_later(
-    states: Sequence["TallyState"], scorer: Scorer, update: Unscored, before_commit: Callable[[], None] | None
-) -> None:
-    """`check_fit` and then `commit`, for a batch whose formulas are yet to run."""
-    if _open_backlog(states, scorer, update) is None:
-        for state, columns in zip(states, scorer.columns(update.layout), strict=True):
-            check_fit(update.layout.device, columns, state._sums)
-    if before_commit is not None:
-        before_commit()
-    _check_unsynced(states)
-    with _COMMITTING:
-        if (backlog := _open_backlog(states, scorer, update)) is None:
-            for state, columns in zip(states, scorer.columns(update.layout), strict=True):
-                state._settle()
-                state._widen_to(columns)
-            backlog = Backlog(scorer, update, [(state._sums, state._fault_counts) for state in states])
-        changes = [partial(backlog.updates.append, update)]
-        for state in states:
-            count = state._update_count + (not state._counts_updates)
-            changes.append(partial(vars(state).update, _backlog=backlog, _update_count=count))
-        _all_at_once(changes)
-
-
-def commit(states: Sequence["TallyState"], outcomes: Sequence[Outcome], ids: Sequence[Tensor | None]) -> None:
-    """Sum a batch into each state or, where it has `ids`, keep its images.
-
-    Neither another thread nor an interrupt can come between the changes.
-    """
-    _check_unsynced(states)
-    if torch.compiler.is_compiling():
-        for state, outcome in zip(states, outcomes, strict=True):
-            state._sums.add_(outcome.total)
-            state._fault_counts.add_(outcome.faults)  # type: ignore[arg-type]
-            # Reading the counter would make torch.compile recompile at every step.
-            state.__dict__["_update_count"] = 1
-        return
-    with _COMMITTING:
-        sums, faults = [], []
-        changes: list[Callable[[], Any]] = []
-        in_graph = is_capturing(outcomes[0].total.device)
-        for state, outcome, names in zip(states, outcomes, ids, strict=True):
-            state._widen_to(outcome.total.shape[1])
-            changed = {"_update_count": state._update_count + (not state._counts_updates)}
-            if names is None:
-                sums.append((state._sums, outcome.total))
-            elif in_graph:
-                raise RuntimeError("A CUDA graph cannot keep ids or samples: its replays would overwrite them.")
-            else:
-                changed |= state._with_kept(outcome, names)
-            faults += [] if outcome.faults is None else [(state._fault_counts, outcome.faults)]
-            changes.append(partial(vars(state).update, changed, _is_captured=in_graph or state._is_captured))
-        _all_at_once([*changes, *additions(sums), *additions(faults)])
-
-
 def _own_copy(state: Tensor | list[Tensor]) -> Tensor | list[Tensor]:
     """A copy that can be changed in place, also outside inference mode."""
     if isinstance(state, list):
@@ -144,24 +58,6 @@ def _zeroed(state: Tensor) -> Tensor:
     with torch.inference_mode(False):
         memory, state.data = state.detach(), state.clone()
     return memory.zero_()
-
-
-def _outside_graph(function: Callable[..., None]) -> Callable[..., None]:
-    """Not as a decorator, which would import the compiler."""
-    return torch.compiler.disable(function) if torch.compiler.is_compiling() else function
-
-
-def _settle(state: "TallyState") -> None:
-    with _COMMITTING:
-        if state._backlog is not None:
-            _all_at_once([*state._backlog.settlement(), partial(vars(state).update, _backlog=None)])
-
-
-def _leave_backlog(state: "TallyState") -> None:
-    with _COMMITTING:
-        if (backlog := state._backlog) is not None:
-            backlog.targets = [None if each is None or each[0] is state._sums else each for each in backlog.targets]
-            state._backlog = None
 
 
 class TallyState(Metric):
@@ -234,7 +130,7 @@ class TallyState(Metric):
 
     def _settle(self) -> None:
         if self._backlog is not None:
-            _outside_graph(_settle)(self)
+            outside_graph(settle)(self)
 
     def __getstate__(self) -> dict[str, Any]:
         self._settle()
@@ -288,7 +184,7 @@ class TallyState(Metric):
         return torch.cat([none, *(rows.to(none) for rows in self._kept_rows)])
 
     def _samples(self) -> Samples:
-        with _COMMITTING:
+        with COMMITTING:
             rows, ids = self._all_rows(), self._kept_ids
         return Samples(ids, rows[:, 0], rows[:, 1:].unflatten(1, self._sums.shape))
 
@@ -312,7 +208,7 @@ class TallyState(Metric):
         self._for_added_states(Metric.reset)
         self._update_count, self._forward_cache = 0, None
         if self._backlog is not None:
-            _outside_graph(_leave_backlog)(self)
+            outside_graph(leave_backlog)(self)
         vars(self).update(_sums=_zeroed(self._sums), _fault_counts=_zeroed(self._fault_counts))
         vars(self).update({name: [] for name in _KEPT})
 
