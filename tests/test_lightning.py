@@ -347,7 +347,9 @@ def test_mlflow_stores_each_class_and_the_picture(validate, mlflow_logger, tmp_p
     assert [stored[key] for key in ("val/iou", "val/iou.0", "val/iou.a thing", "val/invented.0")] == [0.25, 0, 0.5, 1]
     assert logged["val/iou.a thing"] == 0.5
     assert "val/iou.a thing" in Path(table.log_dir, "metrics.csv").read_text("utf-8")
-    (picture,) = client.list_artifacts(run, "val/worst_images")
+    picture, *legend = sorted(client.list_artifacts(run, "val/worst_images"), key=lambda file: file.path)
+    # The legend comes as text too, on a machine that has no font for the first name.
+    assert [file.path for file in legend] in ([], [picture.path.replace(".png", ".txt")])
     assert picture.path.endswith("epoch000-step000000.png") and picture.file_size > 5000
 
 

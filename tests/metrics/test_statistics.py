@@ -6,7 +6,7 @@ import torch
 from scipy.stats import permutation_test
 
 from torchseg_metrics import Dice, IoU, SegmentationSuite
-from torchseg_metrics.core.statistics import intervals, swap_test
+from torchseg_metrics.core.statistics import Series, intervals, swap_test
 
 TRIALS = 300
 
@@ -67,3 +67,16 @@ def test_too_few_images_give_no_interval_for_the_value_or_for_a_rare_class():
     assert all(ends.isnan().all() for ends in suite.confidence_interval().values())
     suite.update(target[:7], target[:7])
     assert {key for key, ends in suite.confidence_interval().items() if ends.isnan().any()} == {"iou/2"}
+
+
+@pytest.mark.parametrize("difference", [0, 1e-150, 1])
+def test_series_that_share_columns_get_the_intervals_that_they_get_alone(difference):
+    torch.manual_seed(0)
+    first = torch.randint(1, 9, (300, 2, 3)).double()
+    first[:, 0, 0] = torch.arange(300) == 7
+    second = first.clone()
+    second[200:, 0, 0] += difference
+    series = [Series(each, lambda sums: (sums[:, 0] > 0) / sums[:, 1]) for each in (first, second)]
+    alone = [intervals([each], 0.9, 200, 0)[0] for each in series]
+    torch.testing.assert_close(intervals(series, 0.9, 200, 0), alone, rtol=1e-12, atol=0)
+    assert (alone[0][0, 0], alone[1][0, 0] > 0) == (0, difference > 0)

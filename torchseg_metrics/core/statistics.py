@@ -17,8 +17,7 @@ MIN_IMAGES = 6
 _ENOUGH_IMAGES = 50  # for the percentile bootstrap
 _UNSEEN_MISSES = 2  # at a level of 95%
 _NUMBERS_AT_ONCE = 2**22
-_CACHED_DRAWS = 2**16
-_CACHED_ROWS = 2**10
+_CACHED_NUMBERS = 2**16
 
 
 def mean_of_ratios(numerators: Tensor, denominators: Tensor) -> Tensor:
@@ -39,7 +38,7 @@ def _times_drawn(count: int, resamples: int, seed: int, width: int) -> Iterator[
     resamples, step = whole_number("resamples", resamples, least=1), max(1, _NUMBERS_AT_ONCE // max(count, width, 1))
     generator = torch.Generator().manual_seed(seed)
     times = torch.empty(min(step, resamples), count, dtype=torch.float64, device="cpu")
-    draws = torch.empty(max(1, _CACHED_DRAWS // max(count, 1)), count, dtype=torch.int64, device="cpu")
+    draws = torch.empty(max(1, _CACHED_NUMBERS // max(count, 1)), count, dtype=torch.int64, device="cpu")
     for start in range(0, resamples, step):
         for part in times[: resamples - start].split(len(draws)):
             own = draws[: len(part)].random_(max(count, 1), generator=generator)
@@ -124,22 +123,20 @@ class _Bootstrap:
         return torch.stack([low, high]).clamp(*self.series.bounds).where(self.defined >= MIN_IMAGES, math.nan)
 
 
-def _distinct_columns(tables: Sequence[Tensor]) -> tuple[Tensor, list[list[int]]]:
+def _distinct_columns(tables: Sequence[Tensor]) -> tuple[Tensor, Sequence[Tensor]]:
     """Those of (n, any) tables, each once, and where each table's are. Measures share denominators and notes."""
-    probe = torch.rand(len(tables[0]), generator=torch.Generator().manual_seed(0), dtype=torch.float64, device="cpu")
-    columns: list[Tensor] = []
-    by_mark: dict[float, int] = {}
-    places: list[list[int]] = []
-    for table in tables:
-        places.append([])
-        by_column = torch.cat([rows.T for rows in table.split(_CACHED_ROWS)], dim=1)
-        for column, mark in zip(by_column, (by_column @ probe).tolist(), strict=True):
-            place = by_mark.setdefault(mark, len(columns))
-            if place == len(columns) or not torch.equal(columns[place], column):
-                place = len(columns)
-                columns.append(column.clone())
-            places[-1].append(place)
-    return torch.stack(columns).T, places
+    probe = torch.randint(2**16, (len(tables[0]),), generator=torch.Generator().manual_seed(0), device="cpu").double()
+    widths = [table.shape[1] for table in tables]
+    marks, places = torch.cat([probe @ table for table in tables]).unique(return_inverse=True)
+    columns, own = tables[0].new_empty(len(probe), len(marks)), places.split(widths)
+    step = max(1, _CACHED_NUMBERS // len(places))
+    for start in range(0, len(probe), step):
+        rows = slice(start, start + step)
+        whole = torch.cat([table[rows] for table in tables], dim=1)
+        columns[rows].scatter_(1, places.expand_as(whole), whole)
+        if not torch.equal(columns[rows].gather(1, places.expand_as(whole)), whole):  # Equal marks prove nothing.
+            return torch.cat(list(tables), dim=1), torch.arange(sum(widths), device="cpu").split(widths)
+    return columns, own
 
 
 def intervals(series: Sequence[Series], level: float, resamples: int, seed: int) -> list[Tensor]:
@@ -153,7 +150,7 @@ def intervals(series: Sequence[Series], level: float, resamples: int, seed: int)
     for count in {len(each.tallies) for each in bootstraps}:
         own = [each for each in bootstraps if len(each.tallies) == count]
         columns, places = _distinct_columns([each.tallies.flatten(1) for each in own])
-        for times in _times_drawn(count, resamples, seed, columns.shape[1]):
+        for times in _times_drawn(count, resamples, seed, max(columns.shape[1], *map(len, places))):
             sums = times @ columns
             for each, its_places in zip(own, places, strict=True):
                 each.add(times, sums[:, its_places])
