@@ -76,7 +76,7 @@ MAPPED = [
 EVERYWHERE = [
     *(Goal(own, name, usual("street", "iou"), 1 / 1.3) for own, name in MAPPED),
     *(Goal(our(key, ", 150 classes", num_classes=150), "street", our(key), 1 / 2) for key in ("block_error", "iou")),
-    *(Goal(our("suite"), f"{base}: noise", usual(base), 1 / 10) for base in ("street", "objects")),
+    *(Goal(our("suite"), f"{base}: noise", usual(base), 1 / 10) for base in ("street", "objects", "spine")),
     *(Goal(our("suite"), f"{base}: upside down", usual(base), 1 / 3) for base in ("street", "objects")),
     Goal(our("iou"), "small 1", JACCARD, 1),
     Goal(our("iou"), "small 1", CHECKED_JACCARD, 1),

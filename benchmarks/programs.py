@@ -58,6 +58,7 @@ def callback(device: str) -> None:
         (bare, _), (step, end) = (_validation_seconds(workload, device, evaluate=on) for on in (False, True))
         return [name, figure(1000 * own), figure(1000 * (step - bare)), figure(end)]
 
+    _validation_seconds(load("small 8", device), device, evaluate=True)  # imports matplotlib
     header = ["Input", "Suite, ms", "Callback, ms a step", "End of the epoch, with its picture, s"]
     print_table("The callback", header, map(row, ["street", "objects", "many", "spine", "small 8"]))
 

@@ -59,7 +59,7 @@ for name in sys.stdin:
 # The script's name for it, its title, the goal, and how often it runs.
 _GOALS = [
     ("small", "The suite on one 128x128 image", 2, 12),
-    ("intervals", "Intervals for 50,000 kept images", 8, 2),
+    ("intervals", "Intervals for 50,000 kept images", 8, 4),
     *[("host", "The host's part of a CUDA update, with launches that do nothing", 2, 12)] * FOLDER.is_dir(),
 ]
 

@@ -15,7 +15,7 @@ def _rows() -> Iterator[list[str]]:
     for name, goal in (("street", 300), ("street: noise", 2000)):
         with simulated() as simulator, backend("triton"):
             ours.update("suite", load(name, "cpu"))()
-        millions = sum(launch.lines.total() for launch in simulator.launches) / 1e6
+        millions = sum(launch.instructions for launch in simulator.launches) / 1e6
         yield [f"Millions of warp instructions on {name}", figure(millions), figure(goal), verdict(millions <= goal)]
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchseg_metrics import _kernels as kernels
 from torchseg_metrics._inputs.batch import Batch
 from torchseg_metrics._inputs.config import Config
-from torchseg_metrics._kernels.numbers import constant, wide_float, widen
+from torchseg_metrics._kernels.numbers import constant, wide_float
 from torchseg_metrics._kernels.plain.labels import label_table, table_parts
 
 _VOID = 3
@@ -57,8 +57,10 @@ class GroupBatch(Batch):
 
     def _count_labels(self) -> Tensor:
         kinds, members = self.config.kinds
-        table = widen(kernels.joint_counts(*self._source.maps, kinds))
-        inside = constant(members, wide_float(self.device), self.device).view(-1, len(self.config.groups))
+        # A product of floats would wake the CPU's BLAS threads, whose spinning slows the kernels that follow.
+        dtype = torch.int64 if self.device.type == "cpu" else wide_float(self.device)
+        table = kernels.joint_counts(*self._source.maps, kinds).to(dtype)
+        inside = constant(members, dtype, self.device).view(-1, len(self.config.groups))
         inside = inside[:, self._channels.start : self._channels.stop].T
         # (groups, labels, kinds), for the labels 0, 1 and "no class"
         masks = torch.stack([1 - inside, inside, 0 * inside], dim=1).flatten(0, 1)
