@@ -35,8 +35,9 @@ def _times_drawn(count: int, resamples: int, seed: int, width: int) -> Iterator[
 
     Each part overwrites the last.
     """
-    resamples, step = whole_number("resamples", resamples, least=1), max(1, _NUMBERS_AT_ONCE // max(count, width, 1))
-    generator = torch.Generator().manual_seed(seed)
+    resamples, generator = whole_number("resamples", resamples, least=1), torch.Generator().manual_seed(seed)
+    # Each part reads all the rows again, so many rows get larger parts.
+    step = max(1, _NUMBERS_AT_ONCE // max(count // 4, width, 1))
     times = torch.empty(min(step, resamples), count, dtype=torch.float64, device="cpu")
     draws = torch.empty(max(1, _CACHED_NUMBERS // max(count, 1)), count, dtype=torch.int64, device="cpu")
     for start in range(0, resamples, step):
