@@ -8,11 +8,12 @@ import re
 import subprocess
 import sys
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import torch
 
-from benchmarks import goals, masks, programs, release, simulated, sweep
+from benchmarks import goals, masks, programs, sweep
 from benchmarks.workloads import NAMES, SWEPT
 
 SECTIONS = [
@@ -65,12 +66,16 @@ def run_here(sections: list[str], device: str, only: str) -> None:
         "callback": lambda: programs.callback(device),
         "start-up": lambda: programs.start_up(device),
         "command-line": lambda: programs.command_line(device),
-        "release": release.against_release,
-        "simulated": simulated.counts,
+        # These two use the tests' simulator, and so need pytest and Triton.
+        "release": lambda: import_module("benchmarks.release").against_release(),
+        "simulated": lambda: import_module("benchmarks.simulated").counts(),
     }
     gc.freeze()  # Each measurement of memory collects first.
     for section in sections:
-        calls[section]()
+        try:
+            calls[section]()
+        except ModuleNotFoundError as missing:
+            print(f"\nThe section {section} needs {missing.name}.")
 
 
 def main() -> None:
