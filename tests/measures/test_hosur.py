@@ -17,6 +17,7 @@ from tests.measures.rectangles import ALIGNED, MOVED, PREDICTIONS, UNALIGNED
 from tests.real_masks import davis_pair, street_pair, voc_pair
 from tests.strategies import PLANES, cases, some_options
 from torchseg_metrics import HOSUR
+from torchseg_metrics.functional import hosur
 
 # Large enough for keypoints in every octave.
 ROOMY = st.tuples(st.integers(50, 110), st.integers(50, 140))
@@ -95,3 +96,15 @@ def test_other_windows_and_descriptors(options, each_backend):
 def test_bad_keypoint_count_is_refused():
     with pytest.raises(ValueError, match="max_keypoints"):
         HOSUR(max_keypoints=0)
+
+
+def test_a_batch_on_several_threads_scores_as_its_images_do_alone():
+    torch.manual_seed(0)
+    preds, target = torch.randint(3, (2, 7, 9, 9)).repeat_interleave(7, -1).repeat_interleave(7, -2)
+    alone, threads = torch.cat([hosur(*pair) for pair in zip(preds, target, strict=True)]), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        torch.testing.assert_close(hosur(preds, target), alone)
+    finally:
+        torch.set_num_threads(threads)
+    assert len(alone.unique()) == 7

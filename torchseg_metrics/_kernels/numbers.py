@@ -1,6 +1,6 @@
 """Dtypes and constants that are safe on every device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from torchseg_metrics._kernels.paths import is_capturing
 
 _MAX_FILLS = 4
+_SERIAL_NUMBERS = 2**15 - 1  # the most for which torch wakes no thread
 
 
 def wide_float(device: torch.device) -> torch.dtype:
@@ -19,6 +20,14 @@ def wide_float(device: torch.device) -> torch.dtype:
 def widen(values: Tensor) -> Tensor:
     """The values in the widest float of their device."""
     return values.to(wide_float(values.device))
+
+
+def in_serial_pieces(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """A function of each row along a first axis. torch's woken threads would spin, and slow the kernels that follow."""
+    if not tensors[0].is_cpu or tensors[0].numel() <= _SERIAL_NUMBERS or torch.get_num_threads() == 1:
+        return function(*tensors)
+    rows = max(1, _SERIAL_NUMBERS // tensors[0].shape[1:].numel())
+    return torch.cat([function(*pieces) for pieces in zip(*(each.split(rows) for each in tensors), strict=True)])
 
 
 def repeated(row: Sequence[float], count: int, dtype: torch.dtype, device: torch.device) -> Tensor:

@@ -19,6 +19,7 @@ from torchseg_metrics._inputs import (
 )
 from torchseg_metrics._inputs.checks import flag, one_of
 from torchseg_metrics._kernels.hog_rule import BLOCK_FEATURES
+from torchseg_metrics._kernels.numbers import in_serial_pieces
 from torchseg_metrics._kernels.plain.edges import BETWEEN_LABELS
 from torchseg_metrics._kernels.plain.hog import CELL
 from torchseg_metrics._kernels.surf_layout import RESPONSE_THRESHOLD
@@ -94,9 +95,8 @@ def _described(batch: Batch, max_keypoints: int, upright: bool, descriptor: Patc
     flags = batch.edge_flags()
     keypoints = kernels.boundary_keypoints(flags[1], batch.extents(), max_keypoints, RESPONSE_THRESHOLD)
     if upright and descriptor is None:
-        predicted, actual = unit_length(
-            kernels.boundary_haar_sums(flags.flatten(0, 1), torch.cat([keypoints] * 2))
-        ).chunk(2)
+        sums = kernels.boundary_haar_sums(flags.flatten(0, 1), torch.cat([keypoints] * 2))
+        predicted, actual = in_serial_pieces(unit_length, sums).chunk(2)
         return _Described(predicted, actual, keypoints)
     maps = flags & BETWEEN_LABELS
     angles = None if upright else dominant_angles(maps[1], keypoints)
@@ -112,7 +112,7 @@ def _surf_sum(batch: Batch, scale: Scale, of_blank: bool, *options: Any) -> Tens
     if of_blank:
         no_boundary = torch.zeros_like(small.edge_flags()[0])
         predicted = torch.zeros_like(actual) if descriptor is None else descriptor(no_boundary, keypoints, angles)
-    return (predicted - actual).square().sum(dim=(1, 2)) / actual.shape[2]
+    return in_serial_pieces(lambda a, b: (a - b).square().sum(dim=(1, 2)), predicted, actual) / actual.shape[2]
 
 
 @reading
