@@ -264,41 +264,45 @@ class SegmentationMetric(TallyState):
         return self.measure.result((self._member.class_values if by_class else self._member.value)(totals))
 
     @contextmanager
-    def _all_ranks(self) -> Iterator[Callable[[], Tensor]]:
-        """The state of all ranks, which is refused if it has bad values. Gives a call for its total."""
+    def _synced(self) -> Iterator[None]:
+        """Inside, the state is that of all ranks. It is refused if it has bad values, unless it is one batch's."""
         self._settle()
         with self.sync_context(dist_sync_fn=self.dist_sync_fn, should_sync=self._to_sync):
-            if self._is_one_batch:
-                yield lambda: self._total().masked_fill(self._faults.any(), math.nan)
-                return
-            if paths.is_card(self.device):
-                paths.settle()
-            if not self._faults.is_meta:
-                raise_counted(self._faults.tolist(), self.config)
-            yield self._total
+            if not self._is_one_batch:
+                if paths.is_card(self.device):
+                    paths.settle()
+                if not self._faults.is_meta:
+                    raise_counted(self._faults.tolist(), self.config)
+            yield
+
+    @contextmanager
+    def _all_ranks(self) -> Iterator[Tensor]:
+        """The total of the `_synced` state."""
+        with self._synced():
+            yield self._total().masked_fill(self._faults.any(), math.nan) if self._is_one_batch else self._total()
 
     def compute(self) -> Tensor:
         """The value over every batch since the last `reset()`, on all ranks; NaN if it is undefined."""
         with self._all_ranks() as total:
-            return self._value(total())
+            return self._value(total)
 
     def compute_per_class(self) -> Tensor:
         """The (C,) values of the classes, whatever `average` is."""
         with self._all_ranks() as total:
-            return self._member.class_values(total()).float()
+            return self._member.class_values(total).float()
 
     def empty_counts(self) -> dict[str, Tensor]:
         """How often each class was "missed" or "invented", and so got the worst score: int64 ([C])."""
         if "missed" not in self.measure.notes:
             raise ValueError(f"{type(self).__name__} has no worst score for missed or invented classes to count.")
         with self._all_ranks() as total:
-            rows = self._member.rows(total().long())
+            rows = self._member.rows(total.long())
         return {name: rows[name] if self.has_class_axis else rows[name][0] for name in ("missed", "invented")}
 
     def _kept(self) -> Samples:
         if not self.keep_samples:
             raise ValueError("Results for each image need keep_samples=True when the metric or suite is made.")
-        with self._all_ranks():
+        with self._synced():
             if self._sums.any():
                 raise ValueError(
                     "The state holds batches from a metric without keep_samples=True, so it lacks their images."

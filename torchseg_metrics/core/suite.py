@@ -285,7 +285,7 @@ class SegmentationSuite(MetricCollection):
             scorer = self._current_scorer(metrics)
             given = preds, target, ids, spacing, places, readers
             outcomes = update_together(metrics, scorer, *given, update_the_others, may_put_off=not forward)
-            for (name, metric), outcome in zip(together.items(), outcomes, strict=False):
+            for (name, metric), outcome in zip(together.items(), outcomes, strict=True) if outcomes else ():
                 results[name] = metric._batch_value(outcome) if forward else outcome.scores
         else:
             update_the_others()

@@ -103,9 +103,8 @@ def print_comparison(comparison: Comparison) -> None:
     settings = comparison.settings[-1]
     groups = grouped(comparison.differences, comparison.measures, settings)
     units = {key: f" ({unit})" if (unit := unit_of(own, settings)) else "" for key, own in comparison.measures.items()}
-    for key in [key for key in groups[LEADING] if key in comparison.per_class][
-        : None if settings.get("metrics") else 1
-    ]:
+    with_classes = [key for key in groups[LEADING] if key in comparison.per_class]
+    for key in with_classes if settings.get("metrics") else with_classes[:1]:
         _print_differences(f"{key}{units[key]} by class", comparison.per_class[key], comparison.level)
     for heading, keys in groups.items():
         _print_differences(heading, {key + units[key]: comparison.differences[key] for key in keys}, comparison.level)

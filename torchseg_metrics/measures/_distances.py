@@ -37,9 +37,8 @@ class _Segments:
         self.sizes = offsets.diff()
         """How many points each has, or how much area."""
         if weights is not None:
-            self.sizes = kernels.segment_totals(values, offsets, values.new_full(self.sizes.shape, math.inf), weights)[
-                1
-            ]
+            everything = values.new_full(self.sizes.shape, math.inf)
+            self.sizes = kernels.segment_totals(values, offsets, everything, weights)[1]
 
 
 @shared

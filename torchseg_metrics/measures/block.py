@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, Unpack
 
-import torch
 from torch import Tensor
 
 from torchseg_metrics import _kernels as kernels
@@ -25,6 +24,7 @@ from torchseg_metrics._kernels.numbers import widen
 from torchseg_metrics.core.catalogue import metric_class, register_variant
 from torchseg_metrics.core.measure import Rows
 from torchseg_metrics.core.metric import Average, OtherOptions, SegmentationMetric
+from torchseg_metrics.core.passes import concatenated
 from torchseg_metrics.core.signatures import documented
 from torchseg_metrics.measures._relative import CanBeRelative
 from torchseg_metrics.measures._scale import Scale, checked_scale, steps
@@ -236,7 +236,7 @@ def _error_maps(measure: BlockMeasure, reader: Reader) -> list[Tensor]:
     maps = []
     for group in reader.groups():
         pieces = [(measure.pixel_errors(batch), batch.has_pixels()) for batch in group.batches]
-        shades, used = (side[0] if len(side) == 1 else torch.cat(side) for side in zip(*pieces, strict=True))
+        shades, used = map(concatenated, zip(*pieces, strict=True))
         shades, used = shades.unflatten(0, group[:3]), used.view(*group[:3], 1, 1)
         # An all-void reference adds 0, and does not count.
         means = shades[:, 0] if group.references == 1 else shades.sum(dim=1) / used.sum(dim=1).clamp(min=1)

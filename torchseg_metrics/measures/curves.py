@@ -122,7 +122,7 @@ class ThresholdCurves(SegmentationMetric):
 
     def _counts(self) -> Tensor:
         with self._all_ranks() as total:
-            return self._member.rows(total())["counts"].clone()
+            return self._member.rows(total)["counts"].clone()
 
     def curves(self) -> dict[str, Tensor]:
         """The (256,) `functional.threshold_curves` of all pixels so far. `plots.curve_picture` draws them."""

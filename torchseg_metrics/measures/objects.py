@@ -133,7 +133,7 @@ class ObjectF1(SegmentationMetric):
         if self.measure.pool == "image":
             raise ValueError('counts() needs pool="dataset". For each image\'s, use part="tp" and so on.')
         with self._all_ranks() as total:
-            rows = self._member.rows(total().long())
+            rows = self._member.rows(total.long())
         return {name: rows[name] if self.has_class_axis else rows[name][0] for name in Matched.rows}
 
 

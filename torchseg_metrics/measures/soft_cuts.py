@@ -77,7 +77,7 @@ class _WithCurve(SegmentationMetric):
         if self.cut != "max":
             raise ValueError('Only a metric with cut="max" keeps its curve.')
         with self._all_ranks() as total:
-            return self.measure.pooled_scores(self._member.rows(total())).float()
+            return self.measure.pooled_scores(self._member.rows(total)).float()
 
     def best_threshold(self) -> float:
         """The `threshold` at which that curve is highest."""

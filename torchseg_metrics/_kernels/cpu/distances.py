@@ -20,6 +20,7 @@ from torchseg_metrics._kernels.cpu.points import (
     points_of,
     words_of,
 )
+from torchseg_metrics._kernels.cpu.segments import totals_of
 
 _PIXEL = 1.0, 1.0, 1.0
 _WHOLE_IN_FLOAT32 = 2**24
@@ -142,15 +143,6 @@ def _within_reach(words: Sequence[np.ndarray], size: Sequence[int], radius: floa
     return [own[: _keep_near(own, fewer, size[1], bits, tiles)] if own is more else own for own in words]
 
 
-@kernel
-def _count_matches(offsets: np.ndarray, squares: np.ndarray, limit: float, matches: np.ndarray) -> None:
-    for segment in range(len(matches)):
-        own, matched = squares[offsets[segment] : offsets[segment + 1]], 0
-        for point in range(len(own)):
-            matched += own[point] <= limit
-        matches[segment] = matched
-
-
 def edge_matches(
     preds: Tensor, target: Tensor, extents: Tensor, radii: Tensor, classes: int, first_class: int
 ) -> Tensor:
@@ -167,7 +159,7 @@ def edge_matches(
         points = points_of(_within_reach(words, canvas, radius), classes)
         squares = np.empty(len(points.pixels))
         _measure(points, canvas, _PIXEL, radius * radius, (0, 1), squares)
-        _count_matches(points.offsets, squares, radius * radius, matches[image, 0])
+        matches[image, 0] = totals_of(squares, points.offsets, np.full(2 * classes, radius * radius), None)[1]
 
     in_parallel(task, range(images), maps[1].size)
     return torch.from_numpy(matches.reshape(images, 2, classes, 2))

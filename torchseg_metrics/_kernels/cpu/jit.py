@@ -58,7 +58,8 @@ def volume_shape(size: Sequence[int]) -> tuple[int, int, int]:
 
 def thread_count(pixels: int) -> int:
     """How many threads a job of this size deserves."""
-    return max(1, min(torch.get_num_threads(), pixels // _PIXELS_PER_THREAD))
+    deserved = pixels // _PIXELS_PER_THREAD
+    return min(torch.get_num_threads(), deserved) if deserved > 1 else 1
 
 
 @cache
@@ -69,7 +70,8 @@ def _pool(workers: int, process: int) -> ThreadPoolExecutor:
 
 def in_parallel(task: Callable[[Item], Result], items: Sequence[Item], pixels: int) -> list[Result]:
     """``task`` of each item, on this thread and as many others as the job deserves."""
-    if pixels < 2 * _PIXELS_PER_THREAD or (threads := min(thread_count(pixels), len(items))) <= 1:
+    threads = min(thread_count(pixels), len(items))
+    if threads <= 1:
         return list(map(task, items))
     results: list[Any] = [None] * len(items)
     waiting = enumerate(items)

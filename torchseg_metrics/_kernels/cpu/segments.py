@@ -31,10 +31,18 @@ def _totals(
         sums[segment], within[segment] = total, count
 
 
-def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+def totals_of(
+    values: np.ndarray, offsets: np.ndarray, limits: np.ndarray, weights: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """``segment_totals`` of arrays."""
     sums, within = np.empty(len(limits)), np.empty(len(limits), np.int64)
+    _totals(values, offsets, limits, weights, sums, within)
+    return sums, within
+
+
+def segment_totals(values: Tensor, offsets: Tensor, limits: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
     times = None if weights is None else weights.numpy()
-    _totals(values.numpy(), offsets.contiguous().numpy(), limits.contiguous().numpy(), times, sums, within)
+    sums, within = totals_of(values.numpy(), offsets.contiguous().numpy(), limits.contiguous().numpy(), times)
     return torch.from_numpy(sums), torch.from_numpy(within)
 
 
